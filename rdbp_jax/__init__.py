@@ -1,0 +1,44 @@
+"""RDBP, the ReLUDown activation with Decreasing Backpropagation, for continual learning in JAX."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rdbp_jax.activations import reludown, reludown_mirrored
+    from rdbp_jax.learner import Learner, Method
+    from rdbp_jax.models import ConvNet
+    from rdbp_jax.runner import run
+    from rdbp_jax.transforms import dbp, set_task
+
+__all__ = [
+    "ConvNet",
+    "Learner",
+    "Method",
+    "dbp",
+    "reludown",
+    "reludown_mirrored",
+    "run",
+    "set_task",
+]
+
+# Names load on first use, so that `dbp` alone never pays for Orbax, pandas or matplotlib.
+_MODULES = {
+    "ConvNet": "models",
+    "Learner": "learner",
+    "Method": "learner",
+    "dbp": "transforms",
+    "reludown": "activations",
+    "reludown_mirrored": "activations",
+    "run": "runner",
+    "set_task": "transforms",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,51 @@
+"""ReLUDown and its mirrored form."""
+
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+Activation = Callable[[jax.Array], jax.Array]
+
+PAPER_HINGE = -3.0
+
+
+def reludown(x: ArrayLike, hinge: ArrayLike = PAPER_HINGE) -> jax.Array:
+    """ReLUDown: ``max(0, x) - max(0, hinge - x)``, from Künzel et al. (arXiv:2507.10637).
+
+    The slope is 1 above zero, 0 from the hinge to zero (both ends included), and 1 below it.
+
+    >>> reludown(jnp.array([-5.0, -1.0, 2.0])).tolist()
+    [-2.0, 0.0, 2.0]
+    """
+    return _ramp(x) - _depth_below(x, hinge)
+
+
+def reludown_mirrored(x: ArrayLike, hinge: ArrayLike = PAPER_HINGE) -> jax.Array:
+    """``max(0, x) + max(0, hinge - x)``: the sign that the first author's code uses.
+
+    >>> reludown_mirrored(jnp.array([-5.0, -1.0, 2.0])).tolist()
+    [2.0, 0.0, 2.0]
+    """
+    return _ramp(x) + _depth_below(x, hinge)
+
+
+def is_non_decreasing(activation: Activation) -> bool:
+    """Whether the activation is known to commute with max pooling. Unknown functions are not."""
+    while isinstance(activation, functools.partial):
+        activation = activation.func
+    return any(activation is known for known in (reludown, jax.nn.relu, jnp.tanh))
+
+
+def _ramp(x: ArrayLike) -> jax.Array:
+    # Unlike jnp.maximum, this has PyTorch's slope of 0 at the corner. NaN still passes through.
+    return jnp.where(jnp.less_equal(x, 0), 0, x)
+
+
+def _depth_below(x: ArrayLike, hinge: ArrayLike) -> jax.Array:
+    if not isinstance(hinge, jax.core.Tracer) and not np.all(np.asarray(hinge) <= 0):
+        raise ValueError(f"hinge must not be positive, but is {hinge}: the paper uses -3")
+    return _ramp(jnp.asarray(hinge, jnp.result_type(x, 0.0)) - x)

@@ -1,0 +1,74 @@
+"""The installed commands and their flags. Heavy imports wait until the flags have parsed."""
+
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+from absl import flags
+
+from rdbp_jax.command import command_line
+from rdbp_jax.protocol import PROTOCOLS
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    """Train configs on a stream of binary tasks, and score plasticity and stability."""
+    with command_line(main.__doc__, _training_flags, argv, more_help=_choices) as (settings, _):
+        settings["set"] = _assignments("set", settings["set"])
+        swept = _assignments("sweep", settings["sweep"])
+        settings["sweep"] = {k: [v.strip() for v in text.split(",")] for k, text in swept.items()}
+
+        from rdbp_jax.runner import run
+
+        metrics = run(**settings)
+        if metrics["diverged"][metrics["task"] == metrics["task"].max()].all():
+            raise ValueError("every run diverged: try a smaller step, as in --set=lr=0.003")
+
+
+def define_experiment_flags(values: flags.FlagValues) -> None:
+    """The flags that say what to train on, and where the results go."""
+    own: dict[str, Any] = {"flag_values": values}
+    flags.DEFINE_string("data", None, "a folder of classes/N.npy; none: synthetic images", **own)
+    flags.DEFINE_string("protocol", None, "default: demo without --data, paper with it", **own)
+    for name in ("tasks", "epochs", "batch_size", "train_per_class", "test_per_class"):
+        flags.DEFINE_integer(name, None, "overrides the protocol", **own)
+    flags.DEFINE_float("width", None, "overrides the protocol; 1 is the paper's network", **own)
+    flags.DEFINE_integer("seeds", 5, "how many seeds", **own)
+    flags.DEFINE_integer("first_seed", 0, "the first of them", **own)
+    flags.DEFINE_string("workdir", None, "the same command resumes; default: under runs/", **own)
+
+
+def _training_flags(values: flags.FlagValues) -> None:
+    flags.DEFINE_string("config", "rdbp", "NAME[,NAME...] or my_file.py:my_recipe", values)
+    define_experiment_flags(values)
+    flags.DEFINE_multi_string("set", [], "NAME=VALUE, a recipe's parameter; repeatable", values)
+    flags.DEFINE_multi_string("sweep", [], "NAME=V1,V2,...; repeat it for a grid", values)
+
+
+def _assignments(flag: str, items: Sequence[str]) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for item in items:
+        name, equals, value = (part.strip() for part in item.partition("="))
+        if not (name and equals and value):
+            raise ValueError(f"--{flag}={item} needs a name and a value, as in --{flag}=lr=0.03")
+        if name in pairs:
+            raise ValueError(f"--{flag} names {name} twice: give it once")
+        pairs[name] = value
+    return pairs
+
+
+def _choices() -> str:
+    from rdbp_jax.configs import find_config
+    from rdbp_jax.recipes import RECIPES
+
+    lines = ["Configs, with their parameters (the protocol sets width and speed; --set wins):"]
+    for name, recipe in RECIPES.items():
+        summary, _, _ = (recipe.__doc__ or "").partition("\n")
+        defaults = " ".join(f"{k}={v}" for k, v in find_config(name).defaults.items())
+        lines += [f"  {name:<20} {summary}", textwrap.indent(textwrap.fill(defaults, 76), " " * 23)]
+    lines += ["", "Protocols:"]
+    lines += [
+        f"  {p.name:<6} {p.tasks} tasks, {p.train_per_class} + {p.test_per_class} images a class, "
+        f"{p.epochs} epochs, batch {p.batch_size}, width {p.width:g}, speed {p.speed:g}"
+        for p in PROTOCOLS.values()
+    ]
+    return "\n".join(lines)

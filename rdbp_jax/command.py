@@ -1,0 +1,70 @@
+"""What all our commands share: absl flag parsing, help, and errors of one line."""
+
+import contextlib
+import logging
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn
+
+from absl import flags
+
+from rdbp_jax.errors import Interrupted, unknown_name
+
+
+@contextlib.contextmanager
+def command_line(
+    summary: str | None,
+    define_flags: Callable[[flags.FlagValues], None],
+    argv: Sequence[str] | None = None,
+    *,
+    takes_paths: bool = False,
+    more_help: Callable[[], str] = str,
+) -> Iterator[tuple[dict[str, Any], list[str]]]:
+    """Yield the flags' values and the other arguments, and guard the command's body."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+    logging.getLogger("absl").setLevel(logging.CRITICAL)
+    arguments = sys.argv[1:] if argv is None else argv
+    # A private set of flags cannot clash with those of a program that imports us.
+    values = flags.FlagValues()
+    define_flags(values)
+    try:
+        if not {"-h", "--help", "--helpfull", "--helpshort"}.isdisjoint(arguments):
+            print(f"{(summary or '').strip()}\n\n{_flags_help(values)}\n\n{more_help()}".rstrip())
+            sys.exit(0)
+        rest = _parse(values, arguments)
+        if rest and not takes_paths:
+            raise ValueError(f"unexpected argument {rest[0]!r}: write flags as --name=value")
+        yield values.flag_values_dict(), rest
+    except Interrupted as stop:
+        _leave(f"Saved, and {stop}. The same command resumes.", 128 + stop.number)
+    except KeyboardInterrupt:
+        _leave("Stopped.", 128 + signal.SIGINT)
+    except BrokenPipeError:
+        os._exit(141)
+    except (ValueError, OSError, MemoryError, flags.Error) as error:
+        sys.exit(f"error: {' '.join(str(error).split())}")
+
+
+def _leave(message: str, status: int) -> NoReturn:
+    sys.stdout.flush()
+    print(message, file=sys.stderr, flush=True)
+    # An ordinary exit would wait for any task that a thread is still training.
+    os._exit(status)
+
+
+def _parse(values: flags.FlagValues, arguments: Sequence[str]) -> list[str]:
+    try:
+        return values(["rdbp", *arguments])[1:]
+    except flags.UnrecognizedFlagError as error:
+        raise unknown_name("flag", f"--{error.flagname}", (f"--{n}" for n in values)) from None
+
+
+def _flags_help(values: flags.FlagValues) -> str:
+    lines = ["Flags:"]
+    for name in values:
+        default = values[name].default
+        shown = f"--{name}" if default in (None, [], "") else f"--{name}={default}"
+        lines.append(f"  {shown:<20} {values[name].help}")
+    return "\n".join(lines)

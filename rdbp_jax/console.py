@@ -1,0 +1,104 @@
+"""What a run prints: its header, its progress and its summary."""
+
+import collections
+import math
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from rdbp_jax.store.workdir import Manifest
+
+PLAIN_LINE_SECONDS = 10.0
+RECENT_TASKS = 25
+
+
+class Console:
+    """A progress bar on a terminal or in a notebook, and plain lines anywhere else."""
+
+    def __init__(self, quiet: bool) -> None:
+        self._quiet = quiet
+        self._bar: Any = None
+        self._recent: dict[str, collections.deque[float]] = {}
+        self._total = self._done = self._done_before = 0
+        self._started: float | None = None
+        self._printed_at = -math.inf
+
+    def say(self, text: str = "") -> None:
+        if not self._quiet:
+            tqdm.write(text, sys.stdout)
+            sys.stdout.flush()
+
+    def header(self, manifest: Manifest, workdir: Path) -> None:
+        data, command = manifest["data"], manifest["commands"][0]
+        sizes, seeds, sweep = manifest["protocol"]["sizes"], command["seeds"], command["sweep"]
+        lines = [
+            ("config", f"{name} ({', '.join(_shown(k, sweep.get(k, [v])) for k, v in p.items())})")
+            for name, p in manifest["configs"].items()
+        ]
+        shape = "x".join(map(str, data["image_shape"]))
+        cores = f", {command['workers']} cores" if command["device"] == "cpu" else ""
+        lines += [
+            ("data", f"{data['label']}: {data['classes']} classes, {shape}, std {data['std']:.3f}"),
+            (
+                "protocol",
+                f"{manifest['protocol']['label']}: {command['tasks']} tasks, "
+                f"{sizes['train_per_class']} + {sizes['test_per_class']} images a class, "
+                f"{sizes['epochs']} epochs, batch {sizes['batch_size']}",
+            ),
+            ("seeds", f"{seeds[0]} to {seeds[-1]}" if len(seeds) > 1 else str(seeds[0])),
+            ("device", f"{command['device']}{cores}, {command['kernel_path']} kernels"),
+            ("workdir", str(workdir)),
+        ]
+        self.say("\n".join(f"{name:<9} {text}" for name, text in lines) + "\n")
+
+    def begin(self, done: int, total: int) -> None:
+        """Start counting. The unit is one task of one run."""
+        self._done, self._done_before, self._total = done, done, total
+        if done:
+            self.say(f"Resuming: {done} of {total} tasks are done, counting every run.")
+        if not self._quiet and (sys.stdout.isatty() or "ipykernel" in sys.modules):
+            self._bar = tqdm(
+                total=total,
+                initial=done,
+                desc="compiling",
+                file=sys.stdout,
+                dynamic_ncols=True,
+                bar_format="{percentage:3.0f}%|{bar}| {desc}",
+            )
+        else:
+            self.say("Compiling.")
+
+    def advance(self, tasks: int, metrics: dict[str, np.ndarray]) -> None:
+        self._done += tasks
+        for name in ("plasticity", "stability"):
+            recent = self._recent.setdefault(name, collections.deque(maxlen=RECENT_TASKS))
+            recent.extend(metrics[name][np.isfinite(metrics[name]) & ~metrics["diverged"]])
+
+    def refresh(self, chunk_seconds: float) -> None:
+        """Show the progress after a chunk that trained for ``chunk_seconds``."""
+        now = time.monotonic()
+        # Counted from the first chunk's start, so that compiling does not skew the time left.
+        self._started = self._started or now - chunk_seconds
+        text = f"{self._done}/{self._total} tasks"
+        for name, recent in self._recent.items():
+            text += f", {name} {np.mean(recent):.1%}" if recent else ""
+        pace = (now - self._started) / (self._done - self._done_before)
+        text += f", {tqdm.format_interval(pace * (self._total - self._done))} left"
+        if self._bar is not None:
+            self._bar.n = self._done
+            self._bar.set_description_str(text)
+        elif now - self._printed_at >= PLAIN_LINE_SECONDS or self._done == self._total:
+            self._printed_at = now
+            self.say(text)
+
+    def end(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+
+def _shown(name: str, values: list[Any]) -> str:
+    return f"{name}={'|'.join(f'{v:g}' if isinstance(v, float) else str(v) for v in values)}"

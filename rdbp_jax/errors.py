@@ -1,0 +1,29 @@
+"""Errors that several parts of the package raise."""
+
+import difflib
+import numbers
+import signal
+from collections.abc import Callable, Iterable
+from typing import Any
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped the run. Every finished task is saved, and the same call resumes it."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(f"stopped by {signal.Signals(number).name}")
+        self.number = number
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> ValueError:
+    """An error that offers the nearest known name, and all of them."""
+    known = list(known)
+    nearest = difflib.get_close_matches(name, known, n=1)
+    hint = f"did you mean {nearest[0]!r}? " if nearest else ""
+    return ValueError(f"unknown {kind} {name!r}: {hint}The choices are {', '.join(known)}")
+
+
+def require(name: str, value: Any, holds: Callable[[Any], bool], wanted: str) -> None:
+    """Refuse a hyperparameter out of range. A traced one was checked before it was traced."""
+    if isinstance(value, numbers.Real) and not holds(value):
+        raise ValueError(f"{name} must be {wanted}, but is {value}")

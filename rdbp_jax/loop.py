@@ -1,0 +1,169 @@
+"""One run of one seed: pure functions, with no input or output and no method known by name."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from rdbp_jax.learner import (
+    HEAD,
+    Batch,
+    Context,
+    Method,
+    Metrics,
+    Net,
+    Params,
+    Step,
+    cross_entropy,
+)
+from rdbp_jax.protocol import Protocol
+from rdbp_jax.scoring import labelled, score
+from rdbp_jax.slicing import scan_groups, slice_size
+from rdbp_jax.transforms import dbp_states, set_task
+
+
+class Carry(NamedTuple):
+    """All that a run takes from one task to the next, apart from the stored heads."""
+
+    net: Net
+    methods: dict[str, Any]
+    diverged: jax.Array
+
+
+class Chunk(NamedTuple):
+    """The inputs of a few consecutive tasks, in buffers whose shape never changes."""
+
+    train: Any  # [task, class, example, H, W, C]
+    tests: Any  # [slot, class, example, H, W, C]: of these tasks and the earlier ones they score
+    heads: Any  # The stored head of each slot's task. The loop fills in those of its own tasks.
+
+
+def start(ctx: Context) -> Carry:
+    """A run before its first task."""
+    net = ctx.learner.new_net(ctx.at(purpose="init").key, ctx.image_shape)
+    states = {
+        name: method.init(net, own.at(purpose=f"{own.purpose}/init"))
+        for name, method, own in _methods(ctx)
+    }
+    return Carry(net, states, jnp.zeros((), bool))
+
+
+def run_chunk(
+    carry: Carry,
+    chunk: Chunk,
+    slots: jax.Array,
+    count: jax.Array,
+    ctx: Context,
+    protocol: Protocol,
+) -> tuple[Carry, Params, Metrics]:
+    """Train and score ``count`` tasks from ``ctx.task`` on. Returns their heads and metrics too.
+
+    ``slots[i]`` holds, for each of `scoring.LAGS`, where task ``i`` finds the task that far back.
+    ``count`` is traced: one compilation serves any count, and unused rows cost nothing.
+    """
+
+    # Jitted so that the shapes of its metrics can be read without tracing it twice.
+    @jax.jit
+    def one_task(index: jax.Array, carry: Carry, heads: Params) -> tuple[Carry, Params, Metrics]:
+        now = ctx.at(task=ctx.task + index)
+        train = labelled(chunk.train[index])
+        return _run_task(carry, train, chunk.tests, heads, slots[index], now, protocol)
+
+    def advance(index: jax.Array, state: tuple[Carry, Params, Metrics]) -> Any:
+        carry, heads, metrics = one_task(index, *state[:2])
+        return carry, heads, _with_row(state[2], index, metrics)
+
+    shapes = jax.eval_shape(one_task, count, carry, chunk.heads)[2]
+    blank = jax.tree.map(lambda x: jnp.zeros((len(slots), *x.shape), x.dtype), shapes)
+    carry, heads, metrics = jax.lax.fori_loop(0, count, advance, (carry, chunk.heads, blank))
+    return carry, jax.tree.map(lambda x: x[slots[:, 0]], heads), metrics
+
+
+def train_step(carry: Carry, data: Batch, rows: jax.Array, ctx: Context) -> tuple[Carry, jax.Array]:
+    """One update on ``rows`` of ``data``. Also returns their logits from before it."""
+    learner, net = ctx.learner, carry.net
+
+    def objective(params: Params, batch: Batch) -> tuple[jax.Array, Any]:
+        logits, features = learner.forward(params, batch.images)
+        loss, step = cross_entropy(logits, batch.labels), Step(batch, logits, features, None)
+        for name, method, own in _methods(ctx, "/loss"):
+            loss += method.extra_loss(carry.methods[name], net._replace(params=params), step, own)
+        return loss * (len(logits) / len(rows)), (logits, features)
+
+    def add_slice(total: Params, part: jax.Array) -> tuple[Params, Any]:
+        grads, outputs = jax.grad(objective, has_aux=True)(net.params, data.take(part))
+        return optax.tree.add(total, grads), outputs
+
+    grads, (logits, features) = scan_groups(
+        add_slice, optax.tree.zeros_like(net.params), rows, slice_size(learner.model, len(rows))
+    )
+    updates, opt_state = learner.optimizer.update(grads, net.opt_state, net.params)
+    net = Net(optax.tree.cast_like(optax.apply_updates(net.params, updates), net.params), opt_state)
+
+    step, states = Step(data.take(rows), logits, features, grads), {}
+    for name, method, own in _methods(ctx):
+        states[name], net = method.after_step(carry.methods[name], net, step, own)
+    return carry._replace(net=net, methods=states), logits
+
+
+def _run_task(
+    carry: Carry,
+    data: Batch,
+    tests: jax.Array,
+    heads: Params,
+    slots: jax.Array,
+    ctx: Context,
+    protocol: Protocol,
+) -> tuple[Carry, Params, Metrics]:
+    net, states = carry.net, dict(carry.methods)
+    net = net._replace(params={**net.params, HEAD: optax.tree.zeros_like(net.params[HEAD])})
+    for name, method, own in _methods(ctx, "/start"):
+        states[name], net, data = method.start_task(states[name], net, data, own)
+    # After the hooks, so that an optimizer state which one of them renewed also learns the task.
+    if dbp_states(net.opt_state):
+        net = net._replace(opt_state=set_task(net.opt_state, ctx.task))
+
+    carry, losses = _train(carry._replace(net=net, methods=states), data, ctx, protocol)
+    net, states = carry.net, dict(carry.methods)
+    heads = _with_row(heads, slots[0], net.params[HEAD])
+    metrics = score(net.params, tests, heads, slots, ctx) | {"train_loss": losses[-1]}
+
+    for name, method, own in _methods(ctx, "/end"):
+        states[name], reported = method.end_task(states[name], net, data, own)
+        if taken := sorted(reported.keys() & metrics.keys()):
+            raise ValueError(f"method {name!r} reports {taken}, which are taken: rename them")
+        metrics |= {key: jnp.asarray(value) for key, value in reported.items()}
+
+    diverged = carry.diverged | ~jnp.isfinite(metrics["plasticity"] + metrics["train_loss"])
+    return Carry(net, states, diverged), heads, metrics | {"diverged": diverged}
+
+
+def _train(carry: Carry, data: Batch, ctx: Context, protocol: Protocol) -> tuple[Carry, jax.Array]:
+    """All the epochs of a task. Also returns each epoch's mean cross-entropy."""
+
+    def one_batch(state: tuple[Carry, jax.Array], rows: jax.Array) -> tuple[Any, jax.Array]:
+        carry, step = state
+        carry, logits = train_step(carry, data, rows, ctx.at(step=step))
+        return (carry, step + 1), logits
+
+    def one_epoch(state: tuple[Carry, jax.Array], _: None) -> tuple[Any, jax.Array]:
+        key = ctx.at(purpose="shuffle", step=state[1]).key
+        order = jax.random.permutation(key, len(data.labels))
+        state, logits = scan_groups(one_batch, state, order, protocol.batch_size)
+        return state, cross_entropy(logits, data.labels[order])
+
+    (carry, _), losses = jax.lax.scan(one_epoch, (carry, jnp.int32(0)), length=protocol.epochs)
+    return carry, losses
+
+
+def _methods(ctx: Context, hook: str = "") -> list[tuple[str, Method, Context]]:
+    """Each method with a context whose keys no other method or hook shares."""
+    return [
+        (name, method, ctx.at(purpose=f"method/{name}{hook}"))
+        for name, method in ctx.learner.methods.items()
+    ]
+
+
+def _with_row(table: Any, index: jax.Array, row: Any) -> Any:
+    return jax.tree.map(lambda column, value: column.at[index].set(value), table, row)

@@ -1,0 +1,84 @@
+"""Expands configs, swept values and seeds into runs, and checks them before anything compiles."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from rdbp_jax.configs import Config, Value
+from rdbp_jax.errors import unknown_name
+from rdbp_jax.protocol import Protocol
+from rdbp_jax.store.workdir import RESERVED_COLUMNS
+from rdbp_jax.sweep import Group
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    """One seed of one cell of the grid."""
+
+    group: Group
+    swept: tuple[tuple[str, Value], ...]
+    seed: int
+
+    @property
+    def config(self) -> str:
+        return self.group.config.name
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    runs: list[Run]
+    settings: dict[str, Value]  # The --set values, in their parameters' types.
+    parameters: dict[str, dict[str, Value]]  # By config, before any sweep.
+
+
+def make_plan(
+    configs: Sequence[Config],
+    protocol: Protocol,
+    image_shape: tuple[int, ...],
+    seeds: Iterable[int],
+    settings: Mapping[str, Any],
+    sweep: Mapping[str, Sequence[Any]],
+) -> Plan:
+    _check_names(configs, settings, sweep)
+    plan = Plan([], {}, {})
+    for config in configs:
+        given = {k: config.convert(k, v) for k, v in settings.items() if k in config.defaults}
+        from_protocol = {"width": protocol.width, "speed": protocol.speed}
+        values = {k: from_protocol.get(k, v) for k, v in config.defaults.items()} | given
+        plan.settings.update(given)
+        plan.parameters[config.name] = values
+
+        axes = [
+            list(dict.fromkeys((name, config.convert(name, value)) for value in sweep[name]))
+            for name in sorted(sweep.keys() & values.keys())
+        ]
+        for swept in itertools.product(*axes):
+            group = Group(config, tuple((values | dict(swept)).items()), (), protocol, image_shape)
+            group.check()
+            for name, value in swept:
+                if isinstance(value, float):
+                    group = group.tracing(name)
+            plan.runs.extend(Run(group, swept, seed) for seed in seeds)
+    return plan
+
+
+def _check_names(
+    configs: Sequence[Config], settings: Mapping[str, Any], sweep: Mapping[str, Sequence[Any]]
+) -> None:
+    names = [config.name for config in configs]
+    if not names:
+        raise ValueError("no config is given: name one, such as rdbp")
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise ValueError(f"config {repeated[0]!r} is given twice: name it once")
+    known = {name: None for config in configs for name in config.defaults}
+    for name in [*settings, *sweep]:
+        if name not in known:
+            raise unknown_name(f"{'/'.join(names)} parameter", name, known)
+    for name, values in sweep.items():
+        if name in settings:
+            raise ValueError(f"{name} is both set and swept: keep one of the two")
+        if name in RESERVED_COLUMNS:
+            raise ValueError(f"{name} is a column of the results: rename the parameter to sweep it")
+        if isinstance(values, str) or not hasattr(values, "__len__") or len(values) == 0:
+            raise ValueError(f"the sweep of {name} needs a list of values, but has {values!r}")

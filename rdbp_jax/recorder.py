@@ -1,0 +1,111 @@
+"""Keeps one run's folder in step with its training, and finds where the run can go on."""
+
+import math
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Self
+
+import filelock
+import numpy as np
+
+from rdbp_jax.data import task_classes
+from rdbp_jax.plan import Run
+from rdbp_jax.state import RunState
+from rdbp_jax.store.checkpoints import Checkpoints, Damaged
+from rdbp_jax.store.table import Row, Table
+from rdbp_jax.store.workdir import METRICS, SCORES, TIMING, run_folder
+from rdbp_jax.sweep import carry_shapes, first_carry
+
+# A minute, less room for the chunk under way and for the saves of the other runs.
+CHECKPOINT_SECONDS = 45.0
+
+
+class Recorder:
+    """Owns a run's folder from entry to exit."""
+
+    def __init__(self, workdir: Path, run: Run, classes: int) -> None:
+        self.folder = run_folder(workdir, run.config, run.swept, run.seed)
+        self._run = run
+        self._classes = classes
+        self._lock = filelock.FileLock(self.folder / ".lock", blocking=False)
+        self._metrics = Table(self.folder / METRICS)
+        self._timing = Table(self.folder / TIMING)
+        self._checkpoints = Checkpoints(self.folder / "checkpoints")
+        self._unsaved: RunState | None = None
+        self._saved_at = time.monotonic()
+
+    def __enter__(self) -> Self:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        try:
+            self._lock.acquire()
+        except filelock.Timeout:
+            raise ValueError(
+                f"another process is training {self.folder}: wait for it, or choose other seeds"
+            ) from None
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+
+    def resume(self, tasks: int, say: Callable[[str], None]) -> RunState | None:
+        """The state to train on from, or ``None`` if the run already has ``tasks`` tasks."""
+        rows, steps = len(self._metrics.read()), self._checkpoints.steps()
+        # Equal counts: the run ended cleanly. No checkpoint: the user has cleared them away.
+        if rows > tasks or (rows == tasks and not steps):
+            return None
+        state = self._last_good_state([step for step in steps if step <= rows], say)
+        if state is None and (rows or any(steps)):
+            raise ValueError(
+                f"{self.folder} has no usable checkpoint for its {rows} rows of metrics: "
+                "move that folder away to train the run again"
+            )
+        if state is None:
+            group = self._run.group
+            columns = group.columns(self._run.seed, dict(self._run.swept))
+            state = RunState.blank(first_carry(group, columns))
+            self._checkpoints.discard_after(-1)
+            self._checkpoints.save(0, state)
+        self._checkpoints.discard_after(state.tasks)
+        for table in (self._metrics, self._timing):
+            table.keep_first(state.tasks)
+        return state if state.tasks < tasks else None
+
+    def record(
+        self, tasks: range, metrics: dict[str, np.ndarray], state: RunState, seconds: float
+    ) -> None:
+        """Write a chunk's metrics. Its checkpoint comes later, so a crash can only repeat it."""
+        rows = [
+            self._row(task, {name: column[index] for name, column in metrics.items()})
+            for index, task in enumerate(tasks)
+        ]
+        self._metrics.append(rows)
+        self._timing.append([{"task": str(task), "seconds": f"{seconds:.4g}"} for task in tasks])
+        self._unsaved = state
+
+    def save(self, only_if_due: bool = False) -> None:
+        due = time.monotonic() - self._saved_at >= CHECKPOINT_SECONDS
+        if self._unsaved is not None and (due or not only_if_due):
+            state, self._unsaved = self._unsaved, None
+            self._checkpoints.save(state.tasks, state)
+            self._saved_at = time.monotonic()
+
+    def _last_good_state(self, steps: list[int], say: Callable[[str], None]) -> RunState | None:
+        for step in steps:
+            like = RunState.blank(carry_shapes(self._run.group), step)
+            try:
+                return self._checkpoints.restore(step, like)
+            except Damaged:
+                say(f"The checkpoint at task {step} of {self.folder} is damaged: going back.")
+        return None
+
+    def _row(self, task: int, metrics: dict[str, np.ndarray]) -> Row:
+        run, diverged = self._run, bool(metrics.pop("diverged"))
+        class_a, class_b = task_classes(run.seed, task, self._classes)
+        place = {"seed": run.seed, "task": task, "class_a": class_a, "class_b": class_b}
+        row = {k: str(v) for k, v in {"config": run.config, **dict(run.swept), **place}.items()}
+        for name in dict.fromkeys([*SCORES, *metrics]):
+            if metrics[name].ndim == 0:
+                value = float(metrics[name])
+                row[name] = "" if diverged or math.isnan(value) else f"{value:.6g}"
+        return row | {"diverged": str(int(diverged))}

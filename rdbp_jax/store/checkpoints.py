@@ -1,0 +1,90 @@
+"""One run's Orbax checkpoints. The step is the number of finished tasks."""
+
+import hashlib
+import shutil
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+
+Arrays = dict[str, np.ndarray]
+
+
+class Damaged(Exception):
+    """A checkpoint cannot be read, or does not hold what was written."""
+
+
+class Checkpoints:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.absolute()
+
+    def steps(self) -> list[int]:
+        """Newest first. Orbax gives a folder its number only once it is complete."""
+        folders = self.folder.glob("[0-9]*")
+        return sorted((int(f.name) for f in folders if f.name.isdigit()), reverse=True)
+
+    def save(self, step: int, tree: Any) -> None:
+        arrays = {name: np.asarray(leaf) for name, leaf in _named(tree).items() if leaf.size}
+        # Orbax restores flipped bits without a word, so the digest travels with the arrays.
+        arrays["digest"] = _digest(arrays)
+        try:
+            with self._manager() as manager:
+                saved = manager.save(step, args=ocp.args.StandardSave(arrays))
+        except ValueError as error:  # How TensorStore reports a full disk.
+            raise OSError(f"cannot save a checkpoint in {self.folder}: {error}") from error
+        if not saved:
+            raise OSError(f"cannot save step {step}: {self.folder} holds a later one")
+
+    def restore(self, step: int, like: Any) -> Any:
+        """The tree that was saved, which must have the structure and shapes of ``like``."""
+        try:
+            with ocp.Checkpointer(ocp.StandardCheckpointHandler()) as reader:
+                arrays = reader.restore(self.folder / str(step) / "default")
+            arrays = {name: np.asarray(array) for name, array in arrays.items()}
+            intact = np.array_equal(arrays.pop("digest"), _digest(arrays))
+        except Exception as error:  # Each damaged file fails in its own way.
+            raise Damaged from error
+        if not intact:
+            raise Damaged
+
+        wanted = _named(like)
+        # Orbax cannot store an empty array.
+        arrays |= {name: np.zeros(x.shape, x.dtype) for name, x in wanted.items() if not x.size}
+        if different := sorted(_signature(arrays) ^ _signature(wanted)):
+            raise ValueError(
+                f"{self.folder} was written by another model, optimizer or method (they differ in "
+                f"{different[0][0]}): undo that change, or choose another workdir"
+            )
+        return jax.tree.unflatten(jax.tree.structure(like), [arrays[name] for name in wanted])
+
+    def discard_after(self, step: int) -> None:
+        """Orbax will not save below its latest step, even if that one is damaged."""
+        for later in self.steps():
+            if later > step:
+                shutil.rmtree(self.folder / str(later))
+
+    def _manager(self) -> ocp.CheckpointManager:
+        options = ocp.CheckpointManagerOptions(
+            max_to_keep=2, enable_async_checkpointing=False, cleanup_tmp_directories=True
+        )
+        return ocp.CheckpointManager(self.folder, options=options)
+
+
+def _named(tree: Any) -> dict[str, Any]:
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="."): leaf
+        for path, leaf in jax.tree.leaves_with_path(tree)
+    }
+
+
+def _signature(arrays: dict[str, Any]) -> set[tuple[str, tuple[int, ...], str]]:
+    return {(name, tuple(x.shape), str(x.dtype)) for name, x in arrays.items()}
+
+
+def _digest(arrays: Arrays) -> np.ndarray:
+    digest = hashlib.sha256(repr(sorted(_signature(arrays))).encode())
+    for name in sorted(arrays):
+        digest.update(arrays[name].tobytes())
+    return np.frombuffer(digest.digest(), np.uint8)

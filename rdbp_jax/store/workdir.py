@@ -1,0 +1,97 @@
+"""A workdir's layout and its manifest, ``run.json``."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import filelock
+
+from rdbp_jax.store.files import replacing
+
+FORMAT = 1
+MANIFEST, METRICS, TIMING = "run.json", "metrics.csv", "timing.csv"
+SCORES = ("plasticity", "stability", "train_loss")
+RESERVED_COLUMNS = ("config", "seed", "task", "class_a", "class_b", *SCORES, "diverged")
+
+Manifest = dict[str, Any]
+
+
+def run_folder(workdir: Path, config: str, swept: Iterable[tuple[str, Any]], seed: int) -> Path:
+    cell = ",".join(f"{name}={quote(str(value), safe='')}" for name, value in swept)
+    return workdir / config / cell / f"seed{seed}"
+
+
+def run_folders(workdir: Path, manifest: Manifest) -> list[Path]:
+    """Every run of the workdir that has written metrics."""
+    files = (file for name in manifest["configs"] for file in (workdir / name).rglob(METRICS))
+    return [file.parent for file in sorted(files)]
+
+
+def identity(manifest: Manifest) -> dict[str, Any]:
+    """What all the runs of a workdir have in common."""
+    return {
+        "data": manifest["data"]["fingerprint"],
+        **manifest["protocol"]["sizes"],
+        **{f"--set {name}": value for name, value in manifest["set"].items()},
+    }
+
+
+def default_workdir(manifest: Manifest) -> Path:
+    digest = hashlib.sha256(json.dumps(identity(manifest), sort_keys=True).encode()).hexdigest()
+    kind = "synthetic-" if manifest["data"]["synthetic"] else ""
+    return Path("runs", f"{kind}{manifest['protocol']['name']}-{digest[:8]}")
+
+
+def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[str]:
+    for name in {**old, **new}:
+        if old.get(name) != new.get(name):
+            yield f"{name} {old.get(name, 'unset')} against {new.get(name, 'unset')}"
+
+
+def read_manifest(workdir: Path) -> Manifest:
+    path = workdir / MANIFEST
+    if not path.is_file():
+        raise ValueError(f"{workdir} holds no {MANIFEST}: give the workdir that a run printed")
+    try:
+        manifest = json.loads(path.read_bytes())
+        version = manifest["format"]
+    except (ValueError, KeyError, TypeError) as error:
+        raise ValueError(
+            f"{path} is not our manifest: restore it, or use another workdir"
+        ) from error
+    if version != FORMAT:
+        raise ValueError(f"{path} has format {version}, not {FORMAT}: upgrade rdbp_jax")
+    return manifest
+
+
+def join_workdir(workdir: Path, manifest: Manifest) -> None:
+    """Create the workdir, or add this command to it if the two agree."""
+    workdir.mkdir(parents=True, exist_ok=True)
+    with workdir_lock(workdir):
+        if (workdir / MANIFEST).exists():
+            manifest = _merged(workdir, read_manifest(workdir), manifest)
+        with replacing(workdir / MANIFEST) as draft:
+            draft.write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
+
+
+def workdir_lock(workdir: Path) -> filelock.BaseFileLock:
+    """Guards the files that the runs of a workdir share."""
+    return filelock.FileLock(workdir / ".lock")
+
+
+def _merged(workdir: Path, old: Manifest, new: Manifest) -> Manifest:
+    changed = list(differences(identity(old), identity(new)))
+    for name in [] if changed else old["configs"].keys() & new["configs"].keys():
+        was, now = old["configs"][name], new["configs"][name]
+        # A parameter that a recipe has gained since is no change to the runs that lacked it.
+        changed += [f"{name}'s {d}" for d in differences(was, {k: now.get(k) for k in was})]
+    if changed:
+        raise ValueError(
+            f"{workdir} holds runs with other settings ({'; '.join(changed)} now): "
+            "go back to those, or choose another --workdir"
+        )
+    commands = old["commands"] + [c for c in new["commands"] if c not in old["commands"]]
+    return old | {"configs": old["configs"] | new["configs"], "commands": commands}

@@ -1,0 +1,105 @@
+"""Trains jobs on threads, while another thread loads the images of the next one.
+
+JAX releases the interpreter lock, so threads keep every core busy with one compiled program.
+"""
+
+import time
+from collections.abc import Iterator, Mapping
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from rdbp_jax.data import Dataset
+from rdbp_jax.loop import Chunk
+from rdbp_jax.plan import Run
+from rdbp_jax.scheduler import Job
+from rdbp_jax.state import RunState
+from rdbp_jax.sweep import chunk_program, stack
+
+
+class Outcome(NamedTuple):
+    job: Job
+    states: dict[Run, RunState]
+    metrics: dict[Run, dict[str, np.ndarray]]  # Each with a row a task.
+    seconds: float  # On the device: loading and compiling are left out.
+
+
+class Workers:
+    def __init__(self, dataset: Dataset, states: Mapping[Run, RunState], count: int) -> None:
+        self._dataset = dataset
+        self._count = count
+        self.stopping = False
+        self._states = dict(states)
+        self._last_job: dict[Run, Future[Outcome]] = {}
+        self._open: list[Future[Outcome]] = []
+        self._loaders = ThreadPoolExecutor(count, "load")
+        self._trainers = ThreadPoolExecutor(count, "train")
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._open)
+
+    @property
+    def has_room(self) -> bool:
+        # One job more than there are workers is loaded and waiting when a worker comes free.
+        return len(self._open) <= self._count
+
+    def submit(self, job: Job) -> None:
+        images = self._loaders.submit(self._load, job)
+        earlier = {self._last_job[run] for run in job.runs if run in self._last_job}
+        future = self._trainers.submit(self._train, job, images, earlier)
+        self._last_job |= dict.fromkeys(job.runs, future)
+        self._open.append(future)
+
+    def finished(self, timeout: float) -> Iterator[Outcome]:
+        """The jobs that end within ``timeout`` seconds, each run's in order."""
+        wait(self._open, timeout, FIRST_COMPLETED)
+        # Newest first: a job that is seen to be done then has its predecessors seen so too.
+        done = [future for future in reversed(self._open) if future.done()]
+        for future in reversed(done):
+            self._open.remove(future)
+            if not isinstance(future.exception(), _Dropped):
+                yield future.result()
+
+    def stop(self) -> None:
+        """Drop the jobs that have not begun to train. The others run to their end."""
+        self.stopping = True
+        self._trainers.shutdown(wait=False)
+        self._loaders.shutdown(wait=False)
+
+    def _load(self, job: Job) -> Any:
+        seeds = [run.seed for run in job.runs]
+        return jax.device_put(job.group.layout.images(self._dataset, seeds, job.tasks))
+
+    def _train(self, job: Job, images: Future[Any], earlier: set[Future[Outcome]]) -> Outcome:
+        group, layout = job.group, job.group.layout
+        for future in earlier:
+            future.result()
+        if self.stopping:
+            raise _Dropped
+        program = chunk_program(group, len(job.runs))
+        before = [self._states[run] for run in job.runs]
+        heads = stack([layout.heads(state.heads, job.tasks) for state in before])
+        arguments = (
+            stack([state.carry for state in before]),
+            Chunk(*jax.block_until_ready(images.result()), heads),
+            stack([group.columns(run.seed, dict(run.swept)) for run in job.runs]),
+            layout.slots(job.tasks),
+            np.int32(job.tasks.start),
+            np.int32(len(job.tasks)),
+        )
+        started = time.perf_counter()
+        results = jax.device_get(program(*arguments))
+        outcome = Outcome(job, {}, {}, time.perf_counter() - started)
+
+        for index, (run, state) in enumerate(zip(job.runs, before, strict=True)):
+            carry, *by_task = jax.tree.map(lambda x, index=index: np.array(x[index]), results)
+            heads, outcome.metrics[run] = jax.tree.map(lambda x: x[: len(job.tasks)], by_task)
+            self._states[run] = outcome.states[run] = state.advanced(carry, heads)
+        return outcome
+
+
+class _Dropped(Exception):
+    """Ends a job that was still waiting when the workers stopped."""
