@@ -62,6 +62,7 @@ class Context:
     task: ArrayLike = 0
     step: ArrayLike = 0
     purpose: str = ""
+    batched: bool = False
 
     @property
     def key(self) -> jax.Array:
@@ -70,6 +71,13 @@ class Context:
         for part in (jnp.uint32(zlib.crc32(self.purpose.encode())), self.task, self.step):
             key = jax.random.fold_in(key, part)
         return key
+
+    def in_any_run(self, flag: jax.Array) -> jax.Array:
+        """Whether ``flag`` holds in this run or in one that is vmapped with it.
+
+        Gate rare work on this: under ``vmap``, a ``cond`` on ``flag`` would run both branches.
+        """
+        return jax.lax.psum(flag.astype(jnp.int32), RUN_AXIS) > 0 if self.batched else flag
 
     def at(self, **changes: Any) -> "Context":
         return dataclasses.replace(self, **changes)

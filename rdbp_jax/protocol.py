@@ -41,7 +41,7 @@ class Protocol:
 PROTOCOLS = {
     protocol.name: protocol
     for protocol in (
-        Protocol("demo", 40, 100, 50, epochs=30, batch_size=25, width=0.25, speed=1.1),
+        Protocol("demo", 40, 100, 50, epochs=20, batch_size=10, width=0.25, speed=1.1),
         Protocol("short", 200, 100, 50, epochs=40, batch_size=25, width=0.25, speed=1.05),
         Protocol("paper", 5000, 600, 100, epochs=250, batch_size=100, width=1.0, speed=1.005),
     )

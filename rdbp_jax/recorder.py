@@ -96,7 +96,7 @@ class Recorder:
             try:
                 return self._checkpoints.restore(step, like)
             except Damaged:
-                say(f"The checkpoint at task {step} of {self.folder} is damaged: going back.")
+                say(f"The checkpoint at task {step} of {self.folder} is not whole: going back.")
         return None
 
     def _row(self, task: int, metrics: dict[str, np.ndarray]) -> Row:

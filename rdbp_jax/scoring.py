@@ -12,7 +12,7 @@ LAGS = tuple(range(STABILITY_WINDOW + 1))
 
 
 def labelled(pair: jax.Array) -> Batch:
-    """``[class, example, ...]`` images as rows. Training and test rows both get their labels here."""
+    """``[class, example, ...]`` images as rows. Training and test labels both come from here."""
     classes, examples, *image_shape = pair.shape
     return Batch(pair.reshape(-1, *image_shape), jnp.arange(classes * examples) // examples)
 

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -36,7 +36,7 @@ class Group:
         return Layout(self.image_shape, self.protocol.train_per_class, self.protocol.test_per_class)
 
     def context(self, columns: Columns) -> Context:
-        """Calls the recipe. Inside ``vmap``, that makes each swept float a traced hyperparameter."""
+        """Calls the recipe. Inside ``vmap``, each swept float reaches it as a traced value."""
         seed, floats = columns
         learner = self.config.recipe(**dict(self.fixed), **floats)
         if not isinstance(learner, Learner):
@@ -107,7 +107,7 @@ class ChunkProgram:
             first: jax.Array,
             count: jax.Array,
         ) -> Any:
-            ctx = group.context(columns).at(task=first)
+            ctx = group.context(columns).at(task=first, batched=self._runs > 1)
             return loop.run_chunk(carry, chunk, slots, count, ctx, group.protocol)
 
         def rows(tree: Any, *leading: int) -> Any:
@@ -121,10 +121,22 @@ class ChunkProgram:
         )
         columns = rows(group.columns(0, dict.fromkeys(group.traced, 0.0)), self._runs)
         slots = jax.ShapeDtypeStruct((layout.capacity, len(LAGS)), jnp.int32)
-        batched = jax.vmap(run_chunk, in_axes=(0, 0, 0, None, None, None), axis_name=RUN_AXIS)
-        return jax.jit(batched, donate_argnums=0).lower(
+        return jax.jit(_over_runs(run_chunk, self._runs), donate_argnums=0).lower(
             rows(carry, self._runs), chunk, columns, slots, np.int32(0), np.int32(0)
         )
+
+
+def _over_runs(run_chunk: Callable[..., Any], runs: int) -> Callable[..., Any]:
+    """Map the first three arguments over the runs."""
+    if runs > 1:
+        return jax.vmap(run_chunk, in_axes=(0, 0, 0, None, None, None), axis_name=RUN_AXIS)
+
+    # Even over one run, vmap makes XLA copy and transpose around each product: a third slower.
+    def alone(*arguments: Any) -> Any:
+        results = run_chunk(*jax.tree.map(lambda x: x[0], arguments[:3]), *arguments[3:])
+        return jax.tree.map(lambda x: x[None], results)
+
+    return alone
 
 
 _programs_lock = threading.Lock()

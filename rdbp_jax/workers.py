@@ -82,9 +82,10 @@ class Workers:
         program = chunk_program(group, len(job.runs))
         before = [self._states[run] for run in job.runs]
         heads = stack([layout.heads(state.heads, job.tasks) for state in before])
+        train, tests = jax.block_until_ready(images.result())
         arguments = (
             stack([state.carry for state in before]),
-            Chunk(*jax.block_until_ready(images.result()), heads),
+            Chunk(train, tests, heads),
             stack([group.columns(run.seed, dict(run.swept)) for run in job.runs]),
             layout.slots(job.tasks),
             np.int32(job.tasks.start),

@@ -62,6 +62,6 @@ class DohareFolder:
             )
         if images.dtype.kind != "f":
             raise ValueError(
-                f"{file} holds {images.dtype}: save floats, pixel / 255 minus the mean training image"
+                f"{file} holds {images.dtype}: save floats, pixel / 255 minus the mean image"
             )
         return np.asarray(images)

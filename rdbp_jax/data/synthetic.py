@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 CLASSES, EXAMPLES, SIZE = 1000, 700, 32
-VOCABULARY, PARTS, CLUTTER = 48, 3, 2
+VOCABULARY, PARTS, CLUTTER = 48, 3, 3
 
 
 class Synthetic:
@@ -28,7 +28,7 @@ class Synthetic:
         random = np.random.RandomState([1, class_id])
         parts = random.choice(VOCABULARY, PARTS, replace=False)
         layout = random.randint(-7, 8, (PARTS, 2))
-        tint = random.normal(0, 0.25, 3)
+        tint = random.normal(0, 0.17, 3)
 
         # Each draw covers the whole class, so an image does not depend on which others are read.
         def integers(low: int, high: int, *shape: int) -> np.ndarray:
@@ -40,7 +40,7 @@ class Synthetic:
         blobs = np.hstack([np.tile(parts, (len(examples), 1)), integers(0, VOCABULARY, CLUTTER)])
         placed = layout[None] + integers(-4, 5, 1, 2) + integers(-2, 3, PARTS, 2)
         corners = np.hstack([placed, integers(-13, 14, CLUTTER, 2)]) + SIZE // 2
-        strengths = floats(0.5, 1.5, PARTS + CLUTTER) * (floats(0, 1, PARTS + CLUTTER) < 0.7)
+        strengths = floats(0.5, 1.5, PARTS + CLUTTER) * (floats(0, 1, PARTS + CLUTTER) < 0.6)
 
         field = self._backdrop[*integers(0, len(self._backdrop), 2).T]
         field += (tint.astype(np.float32)[None] + floats(-0.5, 0.5, 3))[:, None, None]

@@ -31,8 +31,5 @@ def corners(x: jax.Array, kernel: jax.Array) -> Corners:
     matrix = jnp.concatenate(shifted, axis=-1).reshape(down, 2, across, 2, channels, -1)
     matrix = matrix.transpose(0, 2, 1, 3, 4, 5).reshape(patches.shape[-1], -1)
 
-    outputs = patches.reshape(-1, len(matrix)) @ matrix
-    return Corners(
-        jnp.split(outputs, 4, axis=1),
-        lambda y: y.reshape(height, width, batch, -1).transpose(2, 0, 1, 3),
-    )
+    outputs = (patches.reshape(-1, len(matrix)) @ matrix).reshape(height, width, batch, -1)
+    return Corners(jnp.split(outputs, 4, axis=-1), lambda y: y.transpose(2, 0, 1, 3))

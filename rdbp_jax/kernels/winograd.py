@@ -42,7 +42,7 @@ def corners(x: jax.Array, kernel: jax.Array) -> Corners:
     height, width = pooled_size(x, kernel)
     down, across = -(-height // 2), -(-width // 2)
     grid = resize_edges(x, 4 * down + 2, 4 * across + 2).transpose(1, 2, 0, 3)
-    tiles = _tiles_along(_tiles_along(grid, 0, down), 2, across).swapaxes(0, 1)
+    tiles = _tiles(grid, down, across)
 
     def transform(matrix: np.ndarray, values: jax.Array) -> jax.Array:
         return _matmul(matrix.astype(x.dtype), values.reshape(matrix.shape[1], -1))
@@ -60,8 +60,9 @@ def corners(x: jax.Array, kernel: jax.Array) -> Corners:
     return Corners(jnp.split(outputs, 4), to_nhwc)
 
 
-def _tiles_along(x: jax.Array, axis: int, count: int) -> jax.Array:
-    """Cut an axis into ``count`` overlapping tiles. The place in the tile becomes the first axis."""
-    if count == 1:
-        return jnp.expand_dims(jnp.moveaxis(x, axis, 0), axis + 1)
-    return jnp.stack([jax.lax.slice_in_dim(x, i, i + 4 * count - 3, 4, axis) for i in range(6)])
+def _tiles(grid: jax.Array, down: int, across: int) -> jax.Array:
+    """Overlapping tiles: ``[row in tile, column in tile, tile row, tile column, ...]``."""
+    if down == across == 1:
+        return grid
+    rows = jnp.stack([jax.lax.slice_in_dim(grid, i, i + 4 * down - 3, 4, 0) for i in range(6)])
+    return jnp.stack([jax.lax.slice_in_dim(rows, j, j + 4 * across - 3, 4, 2) for j in range(6)], 1)

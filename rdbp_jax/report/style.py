@@ -42,12 +42,10 @@ def new_figure(
 
 def add_legend(figure: Figure) -> None:
     """One legend for all the axes, beside them."""
-    entries = {line.get_label(): line for axes in figure.axes for line in axes.get_lines()}
-    entries = {
-        label: line for label, line in entries.items() if not str(label).startswith("_child")
-    }
-    legend = figure.legend(
-        entries.values(), entries, loc="outside right upper", frameon=False, fontsize=9
-    )
+    lines = (line for axes in figure.axes for line in axes.get_lines())
+    entries = {str(line.get_label()): line for line in lines}
+    labels = [label for label in entries if not label.startswith("_child")]
+    handles = [entries[label] for label in labels]
+    legend = figure.legend(handles, labels, loc="outside right upper", frameon=False, fontsize=9)
     for text in legend.get_texts():
         text.set_parse_math(False)

@@ -1,6 +1,7 @@
 """One run's Orbax checkpoints. The step is the number of finished tasks."""
 
 import hashlib
+import json
 import shutil
 from pathlib import Path
 from typing import Any
@@ -9,11 +10,15 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
+from rdbp_jax.store.files import replacing
+
+DIGESTS = "digests.json"
+
 Arrays = dict[str, np.ndarray]
 
 
 class Damaged(Exception):
-    """A checkpoint cannot be read, or does not hold what was written."""
+    """A checkpoint is unfinished, or does not hold what was written."""
 
 
 class Checkpoints:
@@ -27,8 +32,6 @@ class Checkpoints:
 
     def save(self, step: int, tree: Any) -> None:
         arrays = {name: np.asarray(leaf) for name, leaf in _named(tree).items() if leaf.size}
-        # Orbax restores flipped bits without a word, so the digest travels with the arrays.
-        arrays["digest"] = _digest(arrays)
         try:
             with self._manager() as manager:
                 saved = manager.save(step, args=ocp.args.StandardSave(arrays))
@@ -36,20 +39,29 @@ class Checkpoints:
             raise OSError(f"cannot save a checkpoint in {self.folder}: {error}") from error
         if not saved:
             raise OSError(f"cannot save step {step}: {self.folder} holds a later one")
+        # Orbax restores flipped bits without a word, so each file's digest is kept beside it.
+        folder = self.folder / str(step)
+        files = (file for file in sorted(folder.rglob("*")) if file.is_file())
+        digests = {file.relative_to(folder).as_posix(): _digest(file) for file in files}
+        with replacing(folder / DIGESTS) as draft:
+            draft.write_text(json.dumps(digests, indent=2))
+
+    def read(self, step: int) -> Arrays:
+        """The saved arrays, by their paths in the tree."""
+        folder = self.folder / str(step)
+        try:
+            digests = json.loads((folder / DIGESTS).read_bytes())
+            intact = all(_digest(folder / name) == digest for name, digest in digests.items())
+        except (FileNotFoundError, ValueError):
+            intact = False
+        if not intact:
+            raise Damaged(folder)
+        with ocp.Checkpointer(ocp.StandardCheckpointHandler()) as reader:
+            return {k: np.asarray(v) for k, v in reader.restore(folder / "default").items()}
 
     def restore(self, step: int, like: Any) -> Any:
         """The tree that was saved, which must have the structure and shapes of ``like``."""
-        try:
-            with ocp.Checkpointer(ocp.StandardCheckpointHandler()) as reader:
-                arrays = reader.restore(self.folder / str(step) / "default")
-            arrays = {name: np.asarray(array) for name, array in arrays.items()}
-            intact = np.array_equal(arrays.pop("digest"), _digest(arrays))
-        except Exception as error:  # Each damaged file fails in its own way.
-            raise Damaged from error
-        if not intact:
-            raise Damaged
-
-        wanted = _named(like)
+        arrays, wanted = self.read(step), _named(like)
         # Orbax cannot store an empty array.
         arrays |= {name: np.zeros(x.shape, x.dtype) for name, x in wanted.items() if not x.size}
         if different := sorted(_signature(arrays) ^ _signature(wanted)):
@@ -83,8 +95,5 @@ def _signature(arrays: dict[str, Any]) -> set[tuple[str, tuple[int, ...], str]]:
     return {(name, tuple(x.shape), str(x.dtype)) for name, x in arrays.items()}
 
 
-def _digest(arrays: Arrays) -> np.ndarray:
-    digest = hashlib.sha256(repr(sorted(_signature(arrays))).encode())
-    for name in sorted(arrays):
-        digest.update(arrays[name].tobytes())
-    return np.frombuffer(digest.digest(), np.uint8)
+def _digest(file: Path) -> str:
+    return hashlib.sha256(file.read_bytes()).hexdigest()

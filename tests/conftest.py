@@ -1,0 +1,53 @@
+import functools
+
+import hypothesis
+import jax
+import numpy as np
+import pytest
+from support import SHARED, SMALL, easy_images, write_classes
+
+import rdbp_jax
+
+hypothesis.settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True)
+hypothesis.settings.load_profile("quick")
+
+
+@pytest.fixture
+def strict_ranks():
+    with jax.numpy_rank_promotion("raise"):
+        yield
+
+
+@pytest.fixture(scope="session")
+def easy_data(tmp_path_factory):
+    return write_classes(tmp_path_factory.mktemp("easy"), easy_images())
+
+
+@pytest.fixture
+def small_run(easy_data, tmp_path):
+    """`run` on one small protocol, so that the tests share its compilations."""
+    return functools.partial(
+        rdbp_jax.run, data=easy_data, workdir=tmp_path / "work", quiet=True, **SMALL
+    )
+
+
+@pytest.fixture(scope="session")
+def published():
+    path = SHARED / "reference" / "four_steps.npz"
+    if not path.exists():
+        pytest.skip("needs the published code's numbers in ../shared/reference")
+    return dict(np.load(path))
+
+
+@pytest.fixture
+def compilations():
+    """Grows by one with each program that XLA compiles."""
+    seen = []
+
+    def listen(event, duration, **_):
+        if event.endswith("backend_compile_duration"):
+            seen.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield seen
+    jax.monitoring.unregister_event_duration_listener(listen)

@@ -1,0 +1,73 @@
+"""Data and models that several test files use."""
+
+import itertools
+from pathlib import Path
+
+import flax.linen as nn
+import jax
+import numpy as np
+import optax
+
+import rdbp_jax
+from rdbp_jax.store.checkpoints import Checkpoints
+
+ROOT = Path(__file__).parents[1]
+SHARED = ROOT.parent / "shared"
+
+SMALL = {
+    "protocol": "short",
+    "tasks": 3,
+    "epochs": 30,
+    "batch_size": 8,
+    "train_per_class": 12,
+    "test_per_class": 4,
+    "width": 0.125,
+    "seeds": 2,
+}
+
+
+def easy_images(examples=16, noise=0.1):
+    """Eight classes that differ in colour: [class, example, H, W, C]."""
+    colours = np.array(list(itertools.product((-0.25, 0.25), repeat=3)))
+    grain = np.random.default_rng(0).normal(0, noise, (8, examples, 32, 32, 3))
+    return np.float32(colours[:, None, None, None] + grain)
+
+
+def write_classes(folder, images, dtype=np.float32):
+    (folder / "classes").mkdir(parents=True, exist_ok=True)
+    for number, pixels in enumerate(images):
+        np.save(folder / "classes" / f"{number}.npy", pixels.transpose(0, 3, 1, 2).astype(dtype))
+    return folder
+
+
+def relative_error(actual, expected):
+    actual, expected = np.float64(actual), np.float64(expected)
+    assert actual.shape == expected.shape
+    return np.linalg.norm(actual - expected) / max(np.linalg.norm(expected), 1e-30)
+
+
+def worst_error(actual, expected):
+    return np.max(jax.tree.leaves(jax.tree.map(relative_error, actual, expected)))
+
+
+def saved_arrays(run_folder, step):
+    return Checkpoints(run_folder / "checkpoints").read(step)
+
+
+def metrics_files(workdir):
+    files = {p.relative_to(workdir): p.read_bytes() for p in workdir.rglob("metrics.csv")}
+    assert files
+    return files
+
+
+class Tiny(nn.Module):
+    """One tanh layer on the corner pixel. It compiles in a moment."""
+
+    @nn.compact
+    def __call__(self, images):
+        return nn.Dense(2, name="head")(nn.tanh(nn.Dense(5, name="body")(images[:, 0, 0])))
+
+
+def tiny(lr=0.1, decrease=0.5, speed=1.05):
+    scale = rdbp_jax.dbp(("body", "head"), decrease, speed, steps_per_task=None)
+    return rdbp_jax.Learner(Tiny(), optax.chain(scale, optax.sgd(lr, 0.9)))

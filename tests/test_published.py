@@ -1,0 +1,63 @@
+"""Four steps of the published PyTorch code, through our own recipes and training step."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from support import relative_error
+
+from rdbp_jax import ConvNet, loop, recipes, set_task
+from rdbp_jax.learner import Batch, Context, Net, cross_entropy
+from rdbp_jax.models import LAYERS
+
+
+def four_steps(learner, published, dtype=np.float32):
+    params = {
+        name: {leaf: dtype(published[f"init/{name}/{leaf}"]) for leaf in ("kernel", "bias")}
+        for name in LAYERS
+    }
+    ctx = Context(learner, (32, 32, 3), seed=0)
+    opt_state = learner.optimizer.init(params)
+    if loop.dbp_states(opt_state):
+        opt_state = set_task(opt_state, int(published["task"]))
+    carry = jax.jit(lambda: loop.start(ctx))()._replace(net=Net(params, opt_state))
+    step = jax.jit(lambda c, b: loop.train_step(c, b, jnp.arange(len(b.labels)), ctx))
+    logits = []
+    with jax.default_matmul_precision("float32"):
+        for images, labels in zip(published["images"], published["labels"], strict=True):
+            carry, output = step(carry, Batch(dtype(images / 255 - 0.45), np.int32(labels)))
+            logits.append(output)
+    return params, carry, logits
+
+
+@pytest.fixture(
+    params=[(None, np.float32, 5e-3), ("matmul", np.float64, 1e-5)], ids=["default", "matmul-exact"]
+)
+def setting(request):
+    with jax.enable_x64(request.param[1] is np.float64):
+        yield request.param
+
+
+@pytest.mark.parametrize("case", ["relu", "tanh", "rdbp", "rdbp_mirrored"])
+def test_logits_losses_and_parameter_changes(case, setting, published):
+    path, dtype, tolerance = setting
+    if case == "tanh":
+        learner = dataclasses.replace(recipes.relu(), model=ConvNet(jnp.tanh))
+    else:
+        learner = recipes.RECIPES[case]()
+    learner = dataclasses.replace(learner, model=learner.model.clone(kernel_path=path))
+    initial, carry, logits = four_steps(learner, published, dtype)
+
+    assert relative_error(logits[0], published[f"{case}/logits"]) < 2e-5
+    losses = [cross_entropy(z, y) for z, y in zip(logits, published["labels"], strict=True)]
+    np.testing.assert_allclose(losses, published[f"{case}/losses"], rtol=1e-3)
+    for name in LAYERS:
+        for leaf in ("kernel", "bias"):
+            change = np.ravel(carry.net.params[name][leaf] - initial[name][leaf])
+            assert (
+                relative_error(change[::37], published[f"{case}/change/{name}/{leaf}"]) < tolerance
+            )
+            norm = published[f"{case}/change_norm/{name}/{leaf}"]
+            assert np.linalg.norm(change) == pytest.approx(norm, rel=tolerance)

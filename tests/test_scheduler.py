@@ -1,0 +1,54 @@
+import collections
+
+from hypothesis import given
+from hypothesis import strategies as st
+from support import tiny
+
+from rdbp_jax.configs import find_config
+from rdbp_jax.plan import make_plan
+from rdbp_jax.protocol import PROTOCOLS
+from rdbp_jax.scheduler import CHUNK_SECONDS, Placement, Scheduler
+
+
+def runs(count):
+    return make_plan(
+        [find_config(tiny)], PROTOCOLS["short"], (32, 32, 3), range(count), {}, {}
+    ).runs
+
+
+def jobs(done, tasks, placement, seconds_a_task):
+    scheduler, waiting = Scheduler(done, tasks, placement), collections.deque()
+    while job := scheduler.next_job():
+        yield job
+        waiting.append(job)
+        if len(waiting) > placement.workers:
+            oldest = waiting.popleft()
+            scheduler.finished(oldest, seconds_a_task * len(oldest.tasks))
+
+
+@given(
+    starts=st.lists(st.integers(0, 30), min_size=1, max_size=9),
+    workers=st.integers(1, 4),
+    batch=st.integers(1, 5),
+    seconds=st.floats(0.01, 100),
+)
+def test_every_task_is_handed_out_once_and_in_order(starts, workers, batch, seconds):
+    done = dict(zip(runs(len(starts)), starts, strict=True))
+    for job in jobs(dict(done), 30, Placement(workers, batch), seconds):
+        assert len(job.runs) <= batch
+        assert len(job.tasks) == 1 or len(job.tasks) * seconds <= CHUNK_SECONDS * 1.001
+        for run in job.runs:
+            assert done[run] == job.tasks.start
+            done[run] = job.tasks.stop
+    assert set(done.values()) == {30}
+
+
+def test_five_seeds_take_turns_on_two_cores():
+    order = [job.runs[0].seed for job in jobs(dict.fromkeys(runs(5), 0), 4, Placement(2, 1), 60)]
+    assert order == [0, 1, 2, 3, 4] * 4
+
+
+def test_runs_that_are_behind_catch_up_and_join_the_batch():
+    done = dict(zip(runs(4), [7, 7, 2, 2], strict=True))
+    sizes = {job.tasks.start: len(job.runs) for job in jobs(done, 40, Placement(1, 40), 0.1)}
+    assert all(size == (4 if first >= 7 else 2) for first, size in sizes.items())

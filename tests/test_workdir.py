@@ -1,0 +1,121 @@
+import json
+import shutil
+
+import filelock
+import pytest
+from support import easy_images, metrics_files, tiny, write_classes
+
+from rdbp_jax import recorder
+from rdbp_jax.store.checkpoints import Checkpoints
+from rdbp_jax.store.table import Table
+
+
+def test_the_files_say_what_ran(small_run, tmp_path):
+    table = small_run(tiny, set={"lr": "0.2"})
+    lines = (tmp_path / "work/tiny/seed1/metrics.csv").read_text().splitlines()
+    assert lines[0].startswith("config,seed,task,class_a,class_b,plasticity,stability,train_loss")
+    assert [line.split(",")[6] == "" for line in lines[1:]] == [True, False, False]
+    assert (len(table), table.attrs["workdir"]) == (6, str(tmp_path / "work"))
+    manifest = json.loads((tmp_path / "work/run.json").read_text())
+    assert manifest["configs"] == {"tiny": {"lr": 0.2, "decrease": 0.5, "speed": 1.05}}
+    assert manifest["commands"][0].keys() >= {"tasks", "seeds", "device", "kernel_path", "versions"}
+
+
+def test_more_seeds_run_only_the_new_ones_and_fewer_tasks_lose_nothing(small_run, tmp_path):
+    small_run(tiny, tasks=5)
+    file = tmp_path / "work/tiny/seed0/metrics.csv"
+    before = file.stat().st_mtime_ns, file.read_bytes()
+    assert len(small_run(tiny, tasks=5, seeds=3)) == 15
+    assert len(small_run(tiny, tasks=2, seeds=3)) == 6
+    assert (file.stat().st_mtime_ns, file.read_bytes()) == before
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"epochs": 9}, "epochs 30 against 9"), ({"set": {"lr": 0.3}}, "lr unset against 0.3")],
+)
+def test_changed_settings_are_refused(small_run, tmp_path, change, message):
+    small_run(tiny)
+    before = metrics_files(tmp_path)
+    with pytest.raises(ValueError, match=message):
+        small_run(tiny, **change)
+    assert metrics_files(tmp_path) == before
+
+
+def test_changed_data_is_refused_and_moved_data_is_not(small_run, easy_data, tmp_path):
+    small_run(tiny)
+    assert len(small_run(tiny, tasks=4, data=shutil.copytree(easy_data, tmp_path / "moved"))) == 8
+    with pytest.raises(ValueError, match=r"other settings \(data"):
+        small_run(tiny, data=write_classes(tmp_path / "other", easy_images(noise=0.2)))
+
+
+def test_the_default_workdir_follows_the_identity(small_run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    first, longer, other = (
+        small_run(tiny, workdir=None, **change).attrs["workdir"]
+        for change in ({}, {"tasks": 4, "seeds": 1}, {"set": {"lr": 0.2}})
+    )
+    assert first == longer != other
+
+
+def test_a_second_process_is_refused_on_the_same_runs_only(small_run, tmp_path):
+    small_run(tiny)
+    with filelock.FileLock(tmp_path / "work/tiny/seed1/.lock"):
+        with pytest.raises(ValueError, match="another process"):
+            small_run(tiny, tasks=4)
+        assert len(small_run(tiny, first_seed=2)) == 6
+
+
+def flip_bits(data):
+    middle = len(data) // 2
+    return data[:middle] + bytes([data[middle] ^ 1]) + data[middle + 1 :]
+
+
+@pytest.mark.parametrize("damage", [flip_bits, lambda data: data[:10]])
+def test_a_damaged_checkpoint_falls_back_to_the_one_before(small_run, tmp_path, capsys, damage):
+    small_run("rdbp", tasks=6, workdir=tmp_path / "whole")
+    small_run("rdbp", tasks=2)
+    small_run("rdbp", tasks=4)
+    files = (tmp_path / "work/rdbp/seed0/checkpoints/4").rglob("*")
+    largest = max((f for f in files if f.is_file()), key=lambda file: file.stat().st_size)
+    largest.write_bytes(damage(largest.read_bytes()))
+    small_run("rdbp", tasks=6, quiet=False)
+    assert "task 4 of" in capsys.readouterr().out
+    assert metrics_files(tmp_path / "work") == metrics_files(tmp_path / "whole")
+
+
+def test_results_outlive_their_checkpoints(small_run, tmp_path):
+    small_run(tiny)
+    before = metrics_files(tmp_path)
+    shutil.rmtree(tmp_path / "work/tiny/seed0/checkpoints")
+    assert len(small_run(tiny)) == 6
+    with pytest.raises(ValueError, match="no usable checkpoint"):
+        small_run(tiny, tasks=4)
+    assert metrics_files(tmp_path) == before
+
+
+def test_checkpoints_are_saved_along_the_way_after_their_metrics(small_run, monkeypatch):
+    saved, save = [], Checkpoints.save
+
+    def watched(self, step, tree):
+        saved.append((step, len(Table(self.folder.parent / "metrics.csv").read())))
+        save(self, step, tree)
+
+    monkeypatch.setattr(Checkpoints, "save", watched)
+    monkeypatch.setattr(recorder, "CHECKPOINT_SECONDS", 0)
+    small_run(tiny, tasks=150, seeds=1)
+    assert len(saved) > 2 and saved[-1] == (150, 150)
+    assert all(step == rows for step, rows in saved)
+
+
+def test_a_failed_write_leaves_the_table_whole(tmp_path):
+    class FullDisk:
+        def __str__(self):
+            raise OSError("No space left on device")
+
+    table = Table(tmp_path / "table.csv")
+    table.append([{"task": "0", "note": 'a, "b"'}])
+    with pytest.raises(OSError, match="No space"):
+        table.append([{"task": "1", "note": "c"}, {"task": "2", "note": FullDisk()}])
+    table.append([{"task": "1", "new": "d"}])
+    assert [list(row.values()) for row in table.read()] == [["0", 'a, "b"', ""], ["1", "", "d"]]
