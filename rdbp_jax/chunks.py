@@ -12,7 +12,7 @@ from rdbp_jax.learner import Params
 from rdbp_jax.scoring import LAGS
 
 TRAIN_BUFFER_BYTES = 2**25
-MOST_TASKS = 16
+MOST_TASKS = 8
 
 
 @dataclasses.dataclass(frozen=True)

@@ -42,7 +42,10 @@ class Console:
         shape = "x".join(map(str, data["image_shape"]))
         cores = f", {command['workers']} cores" if command["device"] == "cpu" else ""
         lines += [
-            ("data", f"{data['label']}: {data['classes']} classes, {shape}, std {data['std']:.3f}"),
+            (
+                "data",
+                f"{data['classes']} classes of {data['label']}; {shape}, std {data['std']:.3f}",
+            ),
             (
                 "protocol",
                 f"{manifest['protocol']['label']}: {command['tasks']} tasks, "

@@ -3,8 +3,9 @@
 The model contract. A model is a Flax linen module that maps NHWC images to two logits.
 
 - Its parameters have a top-level group named ``head``, which the loop zeroes and stores.
-- It may sow each hidden layer's output in the collection ``features``, and that layer's input to
-  the activation in ``preactivations``, once each from a submodule with the layer's name.
+- Each hidden layer, a submodule with the layer's name, may sow one value in each of these
+  collections: ``features`` (its output, units last), ``preactivations`` (the activation's input)
+  and ``activation_curves`` (a row of inputs above a row of the activation's outputs).
 - It may have a ``slice_size``. The loop then works through a batch that many images at a time,
   which gives the same gradient as long as the images of a batch do not interact.
 """
@@ -108,7 +109,7 @@ class Method:
         return state, net
 
     def end_task(self, state: Any, net: Net, data: Batch, ctx: Context) -> tuple[Any, Metrics]:
-        """Report on the finished task. Each scalar becomes a column of ``metrics.csv``."""
+        """Report on the finished task. Scalars go to ``metrics.csv``, and arrays to snapshots."""
         return state, {}
 
 

@@ -124,10 +124,11 @@ def _run_task(
     if dbp_states(net.opt_state):
         net = net._replace(opt_state=set_task(net.opt_state, ctx.task))
 
-    carry, losses = _train(carry._replace(net=net, methods=states), data, ctx, protocol)
+    carry, curves = _train(carry._replace(net=net, methods=states), data, ctx, protocol)
     net, states = carry.net, dict(carry.methods)
     heads = _with_row(heads, slots[0], net.params[HEAD])
-    metrics = score(net.params, tests, heads, slots, ctx) | {"train_loss": losses[-1]}
+    metrics = score(net.params, tests, heads, slots, ctx)
+    metrics |= curves | {"train_loss": curves["epoch_loss"][-1]}
 
     for name, method, own in _methods(ctx, "/end"):
         states[name], reported = method.end_task(states[name], net, data, own)
@@ -139,22 +140,24 @@ def _run_task(
     return Carry(net, states, diverged), heads, metrics | {"diverged": diverged}
 
 
-def _train(carry: Carry, data: Batch, ctx: Context, protocol: Protocol) -> tuple[Carry, jax.Array]:
-    """All the epochs of a task. Also returns each epoch's mean cross-entropy."""
+def _train(carry: Carry, data: Batch, ctx: Context, protocol: Protocol) -> tuple[Carry, Metrics]:
+    """All the epochs of a task. Also returns each epoch's training loss and accuracy."""
 
     def one_batch(state: tuple[Carry, jax.Array], rows: jax.Array) -> tuple[Any, jax.Array]:
         carry, step = state
         carry, logits = train_step(carry, data, rows, ctx.at(step=step))
         return (carry, step + 1), logits
 
-    def one_epoch(state: tuple[Carry, jax.Array], _: None) -> tuple[Any, jax.Array]:
+    def one_epoch(state: tuple[Carry, jax.Array], _: None) -> tuple[Any, Metrics]:
         key = ctx.at(purpose="shuffle", step=state[1]).key
         order = jax.random.permutation(key, len(data.labels))
         state, logits = scan_groups(one_batch, state, order, protocol.batch_size)
-        return state, cross_entropy(logits, data.labels[order])
+        labels = data.labels[order]
+        accuracy = (logits.argmax(-1) == labels).mean()
+        return state, {"epoch_loss": cross_entropy(logits, labels), "epoch_accuracy": accuracy}
 
-    (carry, _), losses = jax.lax.scan(one_epoch, (carry, jnp.int32(0)), length=protocol.epochs)
-    return carry, losses
+    (carry, _), curves = jax.lax.scan(one_epoch, (carry, jnp.int32(0)), length=protocol.epochs)
+    return carry, curves
 
 
 def _methods(ctx: Context, hook: str = "") -> list[tuple[str, Method, Context]]:

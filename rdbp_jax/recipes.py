@@ -8,13 +8,15 @@ import math
 from collections.abc import Callable
 
 import jax
+import jax.numpy as jnp
 import optax
 
 from rdbp_jax import activations, transforms
-from rdbp_jax.activations import PAPER_HINGE, Activation
+from rdbp_jax.activations import PAPER_HINGE
 from rdbp_jax.errors import require
 from rdbp_jax.learner import Learner
-from rdbp_jax.models import LAYERS, ConvNet
+from rdbp_jax.methods import ContinualBackprop, FreshNetwork, GenerativeReplay
+from rdbp_jax.models import LAYERS, PAU, ConvNet
 
 Recipe = Callable[..., Learner]
 
@@ -29,10 +31,10 @@ def _config(recipe: Recipe) -> Recipe:
     return recipe
 
 
-def _backprop(activation: Activation, lr: float, momentum: float, width: float) -> Learner:
+def _backprop(model: ConvNet, lr: float, momentum: float) -> Learner:
     require("lr", lr, lambda value: 0 <= value < math.inf, "0 or more")
     require("momentum", momentum, lambda value: 0 <= value < 1, "at least 0 and below 1")
-    return Learner(ConvNet(activation, width), optax.sgd(lr, momentum))
+    return Learner(model, optax.sgd(lr, momentum))
 
 
 def _with_dbp(learner: Learner, decrease: float, speed: float) -> Learner:
@@ -43,7 +45,7 @@ def _with_dbp(learner: Learner, decrease: float, speed: float) -> Learner:
 @_config
 def relu(lr: float = LR, momentum: float = MOMENTUM, width: float = WIDTH) -> Learner:
     """Plain backpropagation with ReLU."""
-    return _backprop(jax.nn.relu, lr, momentum, width)
+    return _backprop(ConvNet(jax.nn.relu, width), lr, momentum)
 
 
 @_config
@@ -51,7 +53,8 @@ def reludown(
     hinge: float = PAPER_HINGE, lr: float = LR, momentum: float = MOMENTUM, width: float = WIDTH
 ) -> Learner:
     """Plain backpropagation with ReLUDown."""
-    return _backprop(functools.partial(activations.reludown, hinge=hinge), lr, momentum, width)
+    activation = functools.partial(activations.reludown, hinge=hinge)
+    return _backprop(ConvNet(activation, width), lr, momentum)
 
 
 @_config
@@ -90,4 +93,69 @@ def rdbp_mirrored(
 ) -> Learner:
     """RDBP with slope -1 below the hinge, as in the first author's code."""
     activation = functools.partial(activations.reludown_mirrored, hinge=hinge)
-    return _with_dbp(_backprop(activation, lr, momentum, width), decrease, speed)
+    return _with_dbp(_backprop(ConvNet(activation, width), lr, momentum), decrease, speed)
+
+
+@_config
+def tanh(lr: float = LR, momentum: float = MOMENTUM, width: float = WIDTH) -> Learner:
+    """Plain backpropagation with tanh."""
+    return _backprop(ConvNet(jnp.tanh, width), lr, momentum)
+
+
+@_config
+def pau(
+    dense_only: bool = False, lr: float = LR, momentum: float = MOMENTUM, width: float = WIDTH
+) -> Learner:
+    """A trainable Padé activation in each hidden layer, or in the dense ones only."""
+    model = ConvNet(PAU(), width, conv_activation=jax.nn.relu if dense_only else None)
+    return _backprop(model, lr, momentum)
+
+
+@_config
+def reset(lr: float = LR, momentum: float = MOMENTUM, width: float = WIDTH) -> Learner:
+    """A fresh ReLU network for each task."""
+    return relu(lr, momentum, width).add(reset=FreshNetwork())
+
+
+@_config
+def cbp(
+    replacement_rate: float = 1e-4,
+    decay: float = 0.99,
+    maturity: int = 100,
+    redraw: str = "kaiming",
+    lr: float = LR,
+    momentum: float = MOMENTUM,
+    width: float = WIDTH,
+) -> Learner:
+    """Continual Backpropagation with ReLU, as the RDBP paper sets it."""
+    method = ContinualBackprop(replacement_rate, decay, maturity, redraw=redraw)
+    return relu(lr, momentum, width).add(cbp=method)
+
+
+@_config
+def cbp_tuned(
+    replacement_rate: float = 3e-4,
+    decay: float = 0.99,
+    maturity: int = 100,
+    redraw: str = "pytorch",
+    lr: float = LR,
+    momentum: float = MOMENTUM,
+    width: float = WIDTH,
+) -> Learner:
+    """Continual Backpropagation with ReLU, as Dohare et al. set it."""
+    method = ContinualBackprop(replacement_rate, decay, maturity, adaptable=True, redraw=redraw)
+    return relu(lr, momentum, width).add(cbp=method)
+
+
+@_config
+def generative_replay(
+    replay_fraction: float = 1 / 6,
+    vae_lr: float = 1e-3,
+    renew_vae: bool = False,
+    lr: float = LR,
+    momentum: float = MOMENTUM,
+    width: float = WIDTH,
+) -> Learner:
+    """ReLU, with some training rows replaced by samples of a conditional VAE."""
+    method = GenerativeReplay(replay_fraction, vae_lr, width, renew_vae)
+    return relu(lr, momentum, width).add(replay=method)

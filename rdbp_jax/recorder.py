@@ -13,6 +13,7 @@ from rdbp_jax.data import task_classes
 from rdbp_jax.plan import Run
 from rdbp_jax.state import RunState
 from rdbp_jax.store.checkpoints import Checkpoints, Damaged
+from rdbp_jax.store.snapshots import is_snapshot_task, snapshot_path, write_arrays
 from rdbp_jax.store.table import Row, Table
 from rdbp_jax.store.workdir import METRICS, SCORES, TIMING, run_folder
 from rdbp_jax.sweep import carry_shapes, first_carry
@@ -24,10 +25,11 @@ CHECKPOINT_SECONDS = 45.0
 class Recorder:
     """Owns a run's folder from entry to exit."""
 
-    def __init__(self, workdir: Path, run: Run, classes: int) -> None:
+    def __init__(self, workdir: Path, run: Run, classes: int, tasks: int) -> None:
         self.folder = run_folder(workdir, run.config, run.swept, run.seed)
         self._run = run
         self._classes = classes
+        self._tasks = tasks
         self._lock = filelock.FileLock(self.folder / ".lock", blocking=False)
         self._metrics = Table(self.folder / METRICS)
         self._timing = Table(self.folder / TIMING)
@@ -48,8 +50,9 @@ class Recorder:
     def __exit__(self, *_: object) -> None:
         self._lock.release()
 
-    def resume(self, tasks: int, say: Callable[[str], None]) -> RunState | None:
-        """The state to train on from, or ``None`` if the run already has ``tasks`` tasks."""
+    def resume(self, say: Callable[[str], None]) -> RunState | None:
+        """The state to train on from, or ``None`` if the run has all its tasks already."""
+        tasks = self._tasks
         rows, steps = len(self._metrics.read()), self._checkpoints.steps()
         # Equal counts: the run ended cleanly. No checkpoint: the user has cleared them away.
         if rows > tasks or (rows == tasks and not steps):
@@ -75,10 +78,13 @@ class Recorder:
         self, tasks: range, metrics: dict[str, np.ndarray], state: RunState, seconds: float
     ) -> None:
         """Write a chunk's metrics. Its checkpoint comes later, so a crash can only repeat it."""
-        rows = [
-            self._row(task, {name: column[index] for name, column in metrics.items()})
-            for index, task in enumerate(tasks)
-        ]
+        rows = []
+        for index, task in enumerate(tasks):
+            values = {name: column[index] for name, column in metrics.items()}
+            rows.append(self._row(task, {k: v for k, v in values.items() if v.ndim == 0}))
+            if (is_snapshot_task(task) or task == self._tasks - 1) and not values["diverged"]:
+                arrays = {k: v for k, v in values.items() if v.ndim > 0}
+                write_arrays(snapshot_path(self.folder, task), arrays)
         self._metrics.append(rows)
         self._timing.append([{"task": str(task), "seconds": f"{seconds:.4g}"} for task in tasks])
         self._unsaved = state
@@ -104,8 +110,8 @@ class Recorder:
         class_a, class_b = task_classes(run.seed, task, self._classes)
         place = {"seed": run.seed, "task": task, "class_a": class_a, "class_b": class_b}
         row = {k: str(v) for k, v in {"config": run.config, **dict(run.swept), **place}.items()}
-        for name in dict.fromkeys([*SCORES, *metrics]):
-            if metrics[name].ndim == 0:
-                value = float(metrics[name])
-                row[name] = "" if diverged or math.isnan(value) else f"{value:.6g}"
-        return row | {"diverged": str(int(diverged))}
+        row |= dict.fromkeys(SCORES, "") | {"diverged": str(int(diverged))}
+        for name in sorted(metrics, key=lambda name: "/" in name):
+            value = float(metrics[name])
+            row[name] = "" if diverged or math.isnan(value) else f"{value:.6g}"
+        return row

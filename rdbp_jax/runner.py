@@ -79,11 +79,12 @@ def run(
     manifest = describe_command(plan, sizes, dataset.describe(), placement)
 
     folder = default_workdir(manifest) if workdir is None else Path(workdir).expanduser()
-    join_workdir(folder, manifest)
+    join_workdir(folder, manifest, dataset.examples())
     console = Console(quiet)
     with contextlib.ExitStack() as held:
         recorders = {
-            one: held.enter_context(Recorder(folder, one, dataset.classes)) for one in plan.runs
+            one: held.enter_context(Recorder(folder, one, dataset.classes, sizes.tasks))
+            for one in plan.runs
         }
         console.header(manifest, folder)
         _train(recorders, dataset, sizes.tasks, placement, console)
@@ -101,7 +102,7 @@ def _train(
     placement: Placement,
     console: Console,
 ) -> None:
-    resumed = {one: recorder.resume(tasks, console.say) for one, recorder in recorders.items()}
+    resumed = {one: recorder.resume(console.say) for one, recorder in recorders.items()}
     states = {one: state for one, state in resumed.items() if state is not None}
     if not states:
         console.say("Every run is finished already. A larger --tasks extends them.")

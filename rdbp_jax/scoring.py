@@ -8,7 +8,8 @@ from rdbp_jax.slicing import scan_groups, slice_size
 
 STABILITY_WINDOW = 10
 # How many tasks back each scored task lies, in rising order. Lag 0 is the current task.
-LAGS = tuple(range(STABILITY_WINDOW + 1))
+LAGS = (*range(STABILITY_WINDOW + 1), 100, 1000)
+REPORTED_LAGS = (1, 10, 100, 1000)
 
 
 def labelled(pair: jax.Array) -> Batch:
@@ -31,7 +32,8 @@ def score(
     exists = lags <= ctx.task
     scores = jax.lax.fori_loop(0, exists.sum(), score_lag, jnp.full(len(LAGS), jnp.nan))
     in_window = exists & (lags >= 1) & (lags <= STABILITY_WINDOW)
-    return {"plasticity": scores[0], "stability": scores.mean(where=in_window)}
+    by_lag = {f"stability_lag{lag}": scores[LAGS.index(lag)] for lag in REPORTED_LAGS}
+    return {"plasticity": scores[0], "stability": scores.mean(where=in_window), **by_lag}
 
 
 def _accuracy(params: Params, test: Batch, ctx: Context) -> jax.Array:

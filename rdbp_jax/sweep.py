@@ -11,9 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from rdbp_jax import loop
+from rdbp_jax.activations import PAPER_HINGE
 from rdbp_jax.chunks import Layout
 from rdbp_jax.configs import Config, Value
 from rdbp_jax.learner import HEAD, RUN_AXIS, Context, Learner
+from rdbp_jax.methods import Diagnostics
 from rdbp_jax.protocol import Protocol
 from rdbp_jax.scoring import LAGS
 
@@ -38,9 +40,12 @@ class Group:
     def context(self, columns: Columns) -> Context:
         """Calls the recipe. Inside ``vmap``, each swept float reaches it as a traced value."""
         seed, floats = columns
-        learner = self.config.recipe(**dict(self.fixed), **floats)
+        values = dict(self.fixed) | floats
+        learner = self.config.recipe(**values)
         if not isinstance(learner, Learner):
             raise ValueError(f"recipe {self.config.name!r} must return a Learner, not {learner!r}")
+        if "diagnostics" not in learner.methods:
+            learner = learner.add(diagnostics=Diagnostics(values.get("hinge", PAPER_HINGE)))
         return Context(learner, self.image_shape, seed)
 
     def start(self, columns: Columns) -> loop.Carry:
@@ -93,10 +98,10 @@ class ChunkProgram:
             if self._compiled is None:
                 # Accelerators would otherwise round their products to TF32 or bfloat16.
                 with jax.default_matmul_precision("float32"):
-                    self._compiled = self._lower().compile()
+                    self._compiled = self.lower().compile()
             return self._compiled
 
-    def _lower(self) -> jax.stages.Lowered:
+    def lower(self) -> jax.stages.Lowered:
         group, layout = self._group, self._group.layout
 
         def run_chunk(

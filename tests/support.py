@@ -5,11 +5,16 @@ from pathlib import Path
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 
 import rdbp_jax
+from rdbp_jax import loop, set_task
+from rdbp_jax.learner import Batch, Context, Net
+from rdbp_jax.models import LAYERS
 from rdbp_jax.store.checkpoints import Checkpoints
+from rdbp_jax.transforms import dbp_states
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
@@ -58,6 +63,26 @@ def metrics_files(workdir):
     files = {p.relative_to(workdir): p.read_bytes() for p in workdir.rglob("metrics.csv")}
     assert files
     return files
+
+
+def four_steps(learner, published, dtype=np.float32):
+    """The initial parameters, the final carry and the logits, on the published batches."""
+    params = {
+        name: {leaf: dtype(published[f"init/{name}/{leaf}"]) for leaf in ("kernel", "bias")}
+        for name in LAYERS
+    }
+    ctx = Context(learner, (32, 32, 3), seed=0)
+    opt_state = learner.optimizer.init(params)
+    if dbp_states(opt_state):
+        opt_state = set_task(opt_state, int(published["task"]))
+    carry = jax.jit(lambda: loop.start(ctx))()._replace(net=Net(params, opt_state))
+    step = jax.jit(lambda c, b: loop.train_step(c, b, jnp.arange(len(b.labels)), ctx))
+    logits = []
+    with jax.default_matmul_precision("float32"):
+        for images, labels in zip(published["images"], published["labels"], strict=True):
+            carry, output = step(carry, Batch(dtype(images / 255 - 0.45), np.int32(labels)))
+            logits.append(output)
+    return params, carry, logits
 
 
 class Tiny(nn.Module):

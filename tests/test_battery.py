@@ -1,12 +1,16 @@
 """What every recipe must do."""
 
 import numpy as np
+import optax
 import pytest
-from support import metrics_files, saved_arrays
+from support import SMALL, metrics_files, saved_arrays
 
-from rdbp_jax import scheduler
+from rdbp_jax import ConvNet, Learner, Method, scheduler
 from rdbp_jax.configs import find_config
+from rdbp_jax.plan import make_plan
+from rdbp_jax.protocol import choose_protocol
 from rdbp_jax.recipes import RECIPES
+from rdbp_jax.sweep import ChunkProgram
 
 every_recipe = pytest.mark.parametrize("config", RECIPES)
 
@@ -57,9 +61,43 @@ def test_vmapped_with_every_float_swept_it_matches_its_solo_run(
         ("rdbp", {"speed": 1}, "reludown"),
         ("rdbp_mirrored", {"decrease": 0, "hinge": -1e9}, "relu"),
         ("reludown", {"hinge": -1e9}, "relu"),
+        ("cbp", {"replacement_rate": 0}, "relu"),
+        ("cbp_tuned", {"replacement_rate": 0}, "relu"),
+        ("generative_replay", {"replay_fraction": 0}, "relu"),
     ],
 )
 def test_zero_strength_equals_the_baseline(config, off, baseline, small_run, tmp_path):
     actual = small_run(config, set=off)
     expected = small_run(baseline, workdir=tmp_path / "baseline")
     np.testing.assert_allclose(actual["train_loss"], expected["train_loss"], atol=1e-5)
+
+
+@every_recipe
+def test_diagnostics_leave_the_weights_unchanged(config, small_run, tmp_path):
+    def bare(width=1.0, speed=1.0):
+        values = {"width": width, "speed": speed}
+        own = {k: v for k, v in values.items() if k in find_config(config).defaults}
+        return RECIPES[config](**own).add(diagnostics=Method())
+
+    table = small_run([config, bare], seeds=1)
+    assert table.groupby("config")["fc1/dormant"].count().to_dict() == {config: 3, "bare": 0}
+    measured, plain = (saved_arrays(tmp_path / "work" / c / "seed0", 3) for c in (config, "bare"))
+    np.testing.assert_equal(measured, plain)
+
+
+@every_recipe
+def test_no_convolution_falls_onto_the_slow_path(config):
+    assert "convolution(" not in chunk_text(find_config(config))
+
+
+def test_the_check_for_convolutions_can_fail():
+    def textbook(width=1.0):
+        return Learner(ConvNet(width=width, kernel_path="reference"), optax.sgd(0.1))
+
+    assert "convolution(" in chunk_text(find_config(textbook))
+
+
+def chunk_text(config):
+    sizes = {k: v for k, v in SMALL.items() if k not in ("protocol", "seeds")} | {"tasks": 1}
+    [run] = make_plan([config], choose_protocol("short", **sizes), (32, 32, 3), [0], {}, {}).runs
+    return ChunkProgram(run.group, 1).lower().as_text()

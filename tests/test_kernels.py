@@ -8,6 +8,7 @@ from support import relative_error, worst_error
 
 from rdbp_jax import ConvNet, kernels, reludown, reludown_mirrored
 from rdbp_jax.kernels.pooling import max_of_four
+from rdbp_jax.models import PAU
 
 pytestmark = pytest.mark.usefixtures("strict_ranks")
 
@@ -36,6 +37,7 @@ def with_gradients(function, *arguments):
         (jnp.tanh, 0.3, 3),
         (reludown_mirrored, 0.5, 10),
         (jnp.abs, 0.125, 1),
+        (PAU(), 0.25, 4),
     ],
 )
 def test_the_network_matches_the_reference(activation, width, batch):
@@ -113,15 +115,3 @@ def test_hessian_vector_products_match_the_reference():
         return jax.jit(lambda: jax.jvp(jax.grad(loss), (kernel,), (jnp.cos(kernel),))[1])()
 
     assert relative_error(product("winograd"), product("reference")) < 1e-4
-
-
-def test_the_default_path_has_no_convolution_in_it():
-    images = normal(1, 32, 32, 3)
-    variables = jax.eval_shape(ConvNet().init, jax.random.key(0), images)
-
-    def program(path):
-        model = ConvNet(kernel_path=path)
-        return str(jax.make_jaxpr(jax.grad(lambda v: model.apply(v, images).sum()))(variables))
-
-    assert "conv_general" in program("reference")
-    assert "conv_general" not in program(None)

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -66,7 +67,36 @@ def test_a_stream_matches_numpy(small_run, tmp_path, monkeypatch, batch):
         np.testing.assert_allclose(rows["plasticity"], [s[0] for s in scores], atol=1e-6)
         stability = [np.nan] + [np.mean(s[1:11]) for s in scores[1:]]
         np.testing.assert_allclose(rows["stability"], stability, atol=1e-6)
+        np.testing.assert_allclose(
+            rows["stability_lag10"][10:], [s[10] for s in scores[10:]], atol=1e-6
+        )
         assert 0.6 < rows["plasticity"].mean() < 0.95
+
+
+def test_labels_still_agree_thousands_of_tasks_into_a_stream(small_run):
+    table = small_run(frozen_trunk, tasks=2100, epochs=20, batch_size=24, seeds=1)
+    assert (table["plasticity"] == 1).all()
+    # With the trunk frozen, a stored head is right only on its own task's images and labels.
+    for lag in (1, 10, 100, 1000):
+        scores = table[f"stability_lag{lag}"]
+        assert scores[:lag].isna().all() and (scores[lag:] == 1).all()
+
+
+class MeanColour(nn.Module):
+    @nn.compact
+    def __call__(self, images):
+        return nn.Dense(2, name="head")(images.mean((1, 2)))
+
+
+def frozen_trunk():
+    return Learner(MeanColour(), optax.sgd(1.0))
+
+
+def test_reset_starts_each_task_afresh(small_run, tmp_path):
+    small_run(["reset", "relu"], seeds=1, set={"lr": 0})
+    reset, relu = (saved_arrays(tmp_path / "work" / c / "seed0", 3) for c in ("reset", "relu"))
+    assert len(np.unique(reset["heads.kernel"], axis=0)) == 3 and not relu["heads.kernel"].any()
+    assert (reset["carry.net.params.conv1.kernel"] != relu["carry.net.params.conv1.kernel"]).all()
 
 
 def test_results_do_not_depend_on_the_length_of_chunks(small_run, tmp_path, monkeypatch):

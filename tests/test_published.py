@@ -3,33 +3,13 @@
 import dataclasses
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
-from support import relative_error
+from support import four_steps, relative_error
 
-from rdbp_jax import ConvNet, loop, recipes, set_task
-from rdbp_jax.learner import Batch, Context, Net, cross_entropy
+from rdbp_jax import recipes
+from rdbp_jax.learner import cross_entropy
 from rdbp_jax.models import LAYERS
-
-
-def four_steps(learner, published, dtype=np.float32):
-    params = {
-        name: {leaf: dtype(published[f"init/{name}/{leaf}"]) for leaf in ("kernel", "bias")}
-        for name in LAYERS
-    }
-    ctx = Context(learner, (32, 32, 3), seed=0)
-    opt_state = learner.optimizer.init(params)
-    if loop.dbp_states(opt_state):
-        opt_state = set_task(opt_state, int(published["task"]))
-    carry = jax.jit(lambda: loop.start(ctx))()._replace(net=Net(params, opt_state))
-    step = jax.jit(lambda c, b: loop.train_step(c, b, jnp.arange(len(b.labels)), ctx))
-    logits = []
-    with jax.default_matmul_precision("float32"):
-        for images, labels in zip(published["images"], published["labels"], strict=True):
-            carry, output = step(carry, Batch(dtype(images / 255 - 0.45), np.int32(labels)))
-            logits.append(output)
-    return params, carry, logits
 
 
 @pytest.fixture(
@@ -43,10 +23,7 @@ def setting(request):
 @pytest.mark.parametrize("case", ["relu", "tanh", "rdbp", "rdbp_mirrored"])
 def test_logits_losses_and_parameter_changes(case, setting, published):
     path, dtype, tolerance = setting
-    if case == "tanh":
-        learner = dataclasses.replace(recipes.relu(), model=ConvNet(jnp.tanh))
-    else:
-        learner = recipes.RECIPES[case]()
+    learner = recipes.RECIPES[case]()
     learner = dataclasses.replace(learner, model=learner.model.clone(kernel_path=path))
     initial, carry, logits = four_steps(learner, published, dtype)
 

@@ -48,6 +48,11 @@ class Dataset:
     def train(self, class_id: int) -> np.ndarray:
         return self.source.read(class_id, np.arange(self.train_per_class))
 
+    def examples(self) -> np.ndarray:
+        """A few training images of the first classes, for the report: ``[class, example, ...]``."""
+        first = np.arange(min(10, self.train_per_class))
+        return np.stack([self.source.read(c, first) for c in range(min(5, self.classes))])
+
     def _read_test(self, class_id: int) -> np.ndarray:
         return self.source.read(class_id, self._test_examples(class_id))
 

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 
 from rdbp_jax.activations import Activation
 from rdbp_jax.kernels import folded, reference, winograd
-from rdbp_jax.kernels.pooling import Corners, max_of_four, pooled_size
+from rdbp_jax.kernels.pooling import Corners, max_of_four, pooled_size, winner
 
 PATHS = ("winograd", "matmul", "reference")
 
@@ -31,7 +31,8 @@ def conv_pool(
     """``max_pool(activation(conv(x, kernel) + bias))``: NHWC images, an HWIO kernel, no padding.
 
     ``pool_first`` activates a quarter as many values. It is only right for an activation that
-    never decreases.
+    never decreases. Any other activation whose gradient is costly, and whose outputs each depend
+    on one input, can say so with a true attribute ``costly_elementwise``.
     """
     path = _checked(path, x, kernel)
     if path == "reference":
@@ -40,7 +41,11 @@ def conv_pool(
     bias = jnp.expand_dims(bias, range(values[0].ndim - 1))
     if pool_first:
         return to_nhwc(activation(max_of_four(*values) + bias))
-    return to_nhwc(max_of_four(*(activation(value + bias) for value in values)))
+    activated = [activation(value + bias) for value in values]
+    if not getattr(activation, "costly_elementwise", False):
+        return to_nhwc(max_of_four(*activated))
+    # Activating the winner once more leaves the backward pass a quarter of the values.
+    return to_nhwc(activation(jax.lax.select_n(winner(*activated), *values) + bias))
 
 
 def preactivations(

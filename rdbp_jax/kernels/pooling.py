@@ -39,7 +39,11 @@ def max_of_four(a: jax.Array, b: jax.Array, c: jax.Array, d: jax.Array) -> jax.A
 def _max_of_four_jvp(
     primals: tuple[jax.Array, ...], tangents: tuple[jax.Array, ...]
 ) -> tuple[jax.Array, jax.Array]:
-    a, b, c, d = primals
+    return max_of_four(*primals), jax.lax.select_n(winner(*primals), *tangents)
+
+
+def winner(a: jax.Array, b: jax.Array, c: jax.Array, d: jax.Array) -> jax.Array:
+    """Which of the four is the first to hold their maximum."""
     upper_wins = jnp.maximum(a, b) >= jnp.maximum(c, d)
-    winner = jnp.where(upper_wins, jnp.where(a >= b, 0, 1), jnp.where(c >= d, 2, 3))
-    return max_of_four(a, b, c, d), jax.lax.select_n(winner.astype(jnp.int8), *tangents)
+    place = jnp.where(upper_wins, jnp.where(a >= b, 0, 1), jnp.where(c >= d, 2, 3))
+    return place.astype(jnp.int8)

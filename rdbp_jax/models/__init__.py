@@ -1,5 +1,7 @@
 """The paper's networks, as Flax linen modules."""
 
 from rdbp_jax.models.convnet import LAYERS, ConvNet
+from rdbp_jax.models.pau import PAU
+from rdbp_jax.models.vae import VAE
 
-__all__ = ["LAYERS", "ConvNet"]
+__all__ = ["LAYERS", "PAU", "VAE", "ConvNet"]

@@ -15,7 +15,7 @@ class ConvNet(nn.Module):
     """Three convolution and pooling blocks, two dense layers and a head: NHWC images to logits.
 
     The parameter groups are `LAYERS`, each with a ``kernel`` and a ``bias``. Each hidden layer
-    records itself in the ``features`` and ``preactivations`` collections if they are mutable.
+    records itself in the collections that `rdbp_jax.learner` lists, if they are mutable.
 
     Attributes:
       activation: an elementwise function, or a module, of which each layer gets its own copy.
@@ -84,6 +84,13 @@ class _HiddenBlock(nn.Module):
             self.sow(collection, "value", value)
         return value
 
+    def record_outputs(self, features: jax.Array) -> jax.Array:
+        if self.wants("activation_curves"):
+            x = jnp.linspace(-8, 8, 321)
+            y = self.activation(jnp.broadcast_to(x[:, None], (len(x), self.units)))
+            self.record("activation_curves", jnp.stack([x, y[:, 0]]))
+        return self.record("features", features)
+
 
 class _ConvBlock(_HiddenBlock):
     size: int
@@ -102,11 +109,11 @@ class _ConvBlock(_HiddenBlock):
         pooled = kernels.conv_pool(
             x, kernel, bias, self.activation, pool_first=self.pool_first, path=self.kernel_path
         )
-        return self.record("features", pooled)
+        return self.record_outputs(pooled)
 
 
 class _DenseBlock(_HiddenBlock):
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         x = affine(x, *kernel_and_bias(self, (x.shape[-1], self.units)))
-        return self.record("features", self.activation(self.record("preactivations", x)))
+        return self.record_outputs(self.activation(self.record("preactivations", x)))

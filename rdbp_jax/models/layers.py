@@ -14,13 +14,13 @@ def torch_uniform(key: jax.Array, shape: tuple[int, ...], fan_in: int) -> jax.Ar
 
 
 def kernel_and_bias(
-    module: nn.Module, shape: tuple[int, ...], fan_in: int | None = None
+    module: nn.Module, shape: tuple[int, ...], units: int | None = None
 ) -> tuple[jax.Array, jax.Array]:
-    """Declare a layer's parameters. The kernel's last axis holds its units."""
-    fan_in = fan_in or math.prod(shape[:-1])
+    """Declare a layer's parameters. Unless given, the units are the kernel's last axis."""
+    fan_in = math.prod(shape[:-1])
     return (
         module.param("kernel", torch_uniform, shape, fan_in),
-        module.param("bias", torch_uniform, shape[-1:], fan_in),
+        module.param("bias", torch_uniform, (units or shape[-1],), fan_in),
     )
 
 

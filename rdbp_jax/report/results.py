@@ -22,7 +22,10 @@ class Results:
         """The data and the protocol, which every table and figure names."""
         protocol = self.manifest["protocol"]["label"]
         settings = "".join(f"; {name}={value}" for name, value in self.manifest["set"].items())
-        return f"Data: {self.manifest['data']['label']}. Protocol: {protocol}{settings}."
+        data = self.manifest["data"]
+        return (
+            f"Data: {data['classes']} classes of {data['label']}. Protocol: {protocol}{settings}."
+        )
 
     @property
     def names(self) -> list[str]:

@@ -11,10 +11,9 @@ import numpy as np
 import orbax.checkpoint as ocp
 
 from rdbp_jax.store.files import replacing
+from rdbp_jax.store.snapshots import Arrays
 
 DIGESTS = "digests.json"
-
-Arrays = dict[str, np.ndarray]
 
 
 class Damaged(Exception):

@@ -8,11 +8,14 @@ from typing import Any
 from urllib.parse import quote
 
 import filelock
+import numpy as np
 
 from rdbp_jax.store.files import replacing
+from rdbp_jax.store.snapshots import write_arrays
 
 FORMAT = 1
 MANIFEST, METRICS, TIMING = "run.json", "metrics.csv", "timing.csv"
+EXAMPLES = "examples.npz"
 SCORES = ("plasticity", "stability", "train_loss")
 RESERVED_COLUMNS = ("config", "seed", "task", "class_a", "class_b", *SCORES, "diverged")
 
@@ -67,7 +70,7 @@ def read_manifest(workdir: Path) -> Manifest:
     return manifest
 
 
-def join_workdir(workdir: Path, manifest: Manifest) -> None:
+def join_workdir(workdir: Path, manifest: Manifest, examples: np.ndarray) -> None:
     """Create the workdir, or add this command to it if the two agree."""
     workdir.mkdir(parents=True, exist_ok=True)
     with workdir_lock(workdir):
@@ -75,6 +78,7 @@ def join_workdir(workdir: Path, manifest: Manifest) -> None:
             manifest = _merged(workdir, read_manifest(workdir), manifest)
         with replacing(workdir / MANIFEST) as draft:
             draft.write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
+        write_arrays(workdir / EXAMPLES, {"images": examples})
 
 
 def workdir_lock(workdir: Path) -> filelock.BaseFileLock:

@@ -1,0 +1,59 @@
+"""Train every system of the paper, then write the report. The same command resumes.
+
+The single-task line needs networks that are trained to the end. Under a protocol with fewer
+epochs than the paper's it comes from an extra `reset` run with the paper's, on a sample of tasks.
+"""
+
+from pathlib import Path
+from typing import Any
+
+from absl import flags
+
+from rdbp_jax.cli import define_experiment_flags
+from rdbp_jax.command import command_line
+from rdbp_jax.protocol import PROTOCOLS, whole_number
+
+CONFIGS = (
+    "relu",
+    "tanh",
+    "pau",
+    "reludown",
+    "dbp",
+    "rdbp",
+    "rdbp_mirrored",
+    "cbp",
+    "cbp_tuned",
+    "generative_replay",
+    "reset",
+)
+
+
+def reproduce(config: str, single_tasks: int, **settings: Any) -> None:
+    whole_number("single_tasks", single_tasks, least=0)
+    from rdbp_jax import run
+    from rdbp_jax.store.workdir import read_manifest
+
+    metrics = run(config, **settings)
+    workdir = Path(metrics.attrs["workdir"])
+    workdirs = [workdir]
+    epochs = PROTOCOLS["paper"].epochs
+    if single_tasks and read_manifest(workdir)["protocol"]["sizes"]["epochs"] < epochs:
+        workdirs.append(workdir / "single-task")
+        tasks = min(single_tasks, int(metrics["task"].max()) + 1)
+        print()
+        run("reset", **settings | {"epochs": epochs, "tasks": tasks, "workdir": workdirs[-1]})
+
+    from rdbp_jax.report.build import write_report
+
+    print(f"\nReport: {write_report(workdirs)}")
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    flags.DEFINE_string("config", ",".join(CONFIGS), "which systems", values)
+    define_experiment_flags(values)
+    flags.DEFINE_integer("single_tasks", 20, "tasks a seed for that line", flag_values=values)
+
+
+if __name__ == "__main__":
+    with command_line(__doc__, define_flags) as (settings, _):
+        reproduce(**settings)

@@ -1,0 +1,19 @@
+"""The VAE's 4x4 convolutions at stride 2 and padding 1, as matrix products."""
+
+import jax
+import jax.numpy as jnp
+
+from rdbp_jax.kernels.patches import stride_two_product
+
+
+def conv_down(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """Halve the even sides of NHWC images. The kernel is ``[4, 4, in, out]``."""
+    padded = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
+    return stride_two_product(padded, kernel).transpose(2, 0, 1, 3)
+
+
+def conv_up(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """Double the sides, as the transpose of `conv_down`. The kernel is ``[4, 4, out, in]``."""
+    batch, height, width, _ = x.shape
+    large = jax.ShapeDtypeStruct((batch, 2 * height, 2 * width, kernel.shape[2]), x.dtype)
+    return jax.linear_transpose(lambda images: conv_down(images, kernel), large)(x)[0]

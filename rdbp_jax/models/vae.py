@@ -1,0 +1,75 @@
+"""The conditional variational autoencoder of the paper's generative replay."""
+
+import math
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+
+from rdbp_jax import kernels
+from rdbp_jax.kernels.pooling import resize_edges
+from rdbp_jax.models.layers import Linear, kernel_and_bias, scaled
+
+
+class VAE(nn.Module):
+    """Models NHWC images in [0, 1] given a binary label. ``width`` scales channels and latents."""
+
+    image_shape: tuple[int, ...]
+    width: float = 1.0
+
+    @property
+    def latents(self) -> int:
+        return scaled(128, self.width)
+
+    def setup(self) -> None:
+        channels = [scaled(units, self.width) for units in (32, 64, 128)]
+        height, width, colours = self.image_shape
+        self.code_shape = (math.ceil(height / 8), math.ceil(width / 8), channels[-1])
+        self.down = [_Down(units) for units in channels]
+        self.posterior = Linear(2 * self.latents)
+        self.expand = Linear(math.prod(self.code_shape))
+        self.up = [_Up(units) for units in (channels[1], channels[0], colours)]
+
+    def __call__(self, images: jax.Array, labels: jax.Array, key: jax.Array) -> jax.Array:
+        """Binary cross-entropy summed over an image plus its KL term, averaged over the batch."""
+        mean, log_variance = self.encode(images, labels)
+        latents = mean + jnp.exp(log_variance / 2) * jax.random.normal(key, mean.shape)
+        misfit = optax.sigmoid_binary_cross_entropy(self.decode(latents, labels), images)
+        divergence = (mean**2 + jnp.exp(log_variance) - 1 - log_variance) / 2
+        return (misfit.sum() + divergence.sum()) / len(images)
+
+    def encode(self, images: jax.Array, labels: jax.Array) -> list[jax.Array]:
+        """The mean and the log variance of the latents."""
+        plane = jnp.broadcast_to(labels[:, None, None, None], (*images.shape[:3], 1))
+        x = jnp.concatenate([images, plane.astype(images.dtype)], axis=-1)
+        x = resize_edges(x, 8 * self.code_shape[0], 8 * self.code_shape[1])
+        for layer in self.down:
+            x = nn.relu(layer(x))
+        return jnp.split(self.posterior(x.reshape(len(x), -1)), 2, axis=-1)
+
+    def decode(self, latents: jax.Array, labels: jax.Array) -> jax.Array:
+        """The logits of the pixels."""
+        x = self.expand(jnp.concatenate([latents, jax.nn.one_hot(labels, 2)], axis=-1))
+        x = x.reshape(len(x), *self.code_shape)
+        for layer in self.up[:-1]:
+            x = nn.relu(layer(x))
+        return resize_edges(self.up[-1](x), *self.image_shape[:2])
+
+
+class _Down(nn.Module):
+    units: int
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        kernel, bias = kernel_and_bias(self, (4, 4, x.shape[-1], self.units))
+        return kernels.conv_down(x, kernel) + bias[None, None, None]
+
+
+class _Up(nn.Module):
+    units: int
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        kernel, bias = kernel_and_bias(self, (4, 4, self.units, x.shape[-1]), self.units)
+        return kernels.conv_up(x, kernel) + bias[None, None, None]
