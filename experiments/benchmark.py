@@ -1,12 +1,10 @@
 """Time the real command line beside PyTorch, in one run. Needs the `benchmark` extra.
 
-Our time is the difference between a long and a short command, so it counts loading, scoring and
-saving but not start-up. The contenders take turns, since a machine's speed drifts.
+Our time is the difference between a long and a short command, so it counts loading, scoring,
+diagnostics and saving but not start-up. The contenders take turns, since a machine's speed drifts.
 """
 
-import dataclasses
 import importlib.util
-import json
 import os
 import statistics
 import subprocess
@@ -14,83 +12,86 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from absl import flags
 
 from rdbp_jax.command import command_line
 from rdbp_jax.protocol import Protocol, choose_protocol, whole_number
+from rdbp_jax.store.workdir import Manifest, read_manifest
 
 MAIN = Path(__file__).with_name("main.py")
 SHORT_RUN = 2
 
-# Fewer epochs than the paper's keep it quick, and only make scoring and saving weigh more.
+# Fewer epochs than the paper's keep a CPU quick, and only make scoring and saving weigh more.
 SIZES = {
-    "paper": choose_protocol("paper", tasks=6, epochs=25, train_per_class=500, test_per_class=50),
-    "short": choose_protocol("short", tasks=22),
+    "paper": {"tasks": 6, "epochs": 25, "train_per_class": 500, "test_per_class": 50},
+    "short": {"tasks": 22},
 }
 
 
-@dataclasses.dataclass(frozen=True)
-class Timing:
+class Timing(NamedTuple):
     seconds: float
     gigabytes: float
-    manifest: dict
+    manifest: Manifest
 
 
-def time_command(config: str, protocol: Protocol, tasks: int, seeds: int, data: str) -> Timing:
-    sizes = {k: v for k, v in protocol.identity.items() if k != "speed"}
-    settings = {
-        "config": config,
-        "protocol": protocol.name,
-        "tasks": tasks,
-        "seeds": seeds,
-        **sizes,
-    }
+def time_command(settings: dict[str, Any], cache: str) -> Timing:
+    # Users do not have the allocator settings that we give PyTorch, so neither does our command.
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("MALLOC_")}
+    # Compiling takes a varying time, which would not cancel in the difference.
+    environment["JAX_COMPILATION_CACHE_DIR"] = cache
     with tempfile.TemporaryDirectory() as workdir:
-        settings |= {"workdir": workdir} | ({"data": data} if data else {})
-        command = [sys.executable, str(MAIN), *(f"--{k}={v}" for k, v in settings.items())]
-        # The allocator settings that help PyTorch are not ours to use: users do not have them.
-        environment = {k: v for k, v in os.environ.items() if not k.startswith("MALLOC_")}
+        given = [f"--{name}={value}" for name, value in settings.items() if value is not None]
+        command = [sys.executable, str(MAIN), *given, f"--workdir={workdir}"]
         started = time.perf_counter()
         process = subprocess.Popen(command, stdout=subprocess.DEVNULL, env=environment)
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - started
         if status:
             sys.exit(1)  # The command has said why.
-        manifest = json.loads(Path(workdir, "run.json").read_bytes())
-    return Timing(seconds, usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6), manifest)
+        gigabytes = usage.ru_maxrss / 1e9 * (1 if sys.platform == "darwin" else 1024)
+        return Timing(seconds, gigabytes, read_manifest(Path(workdir)))
 
 
-def benchmark(config: str, protocol: str, data: str, seeds: int, rounds: int) -> None:
-    if importlib.util.find_spec("torch") is None:
-        raise ValueError('PyTorch is not installed: run pip install ".[benchmark]"')
+def benchmark(
+    configs: list[str], sizes: Protocol, data: str | None, seeds: int, rounds: int
+) -> None:
     from torch_steps import milliseconds_per_seed_step
 
-    sizes = SIZES[protocol]
+    common = {"protocol": sizes.name, "data": data, "seeds": seeds, **sizes.identity, "speed": None}
     seed_steps = seeds * (sizes.tasks - SHORT_RUN) * sizes.steps_per_task
     times: dict[str, list[float]] = {}
-    memory = 0.0
-    for number in range(1, whole_number("rounds", rounds) + 1):
-        for name in config.split(","):
-            short, long = (
-                time_command(name, sizes, n, seeds, data) for n in (SHORT_RUN, sizes.tasks)
-            )
-            times.setdefault(name, []).append(1000 * (long.seconds - short.seconds) / seed_steps)
-            memory = max(memory, long.gigabytes)
-        machine = long.manifest["commands"][0]
-        device = "cpu" if machine["device"] == "cpu" else "cuda"
-        for style in ("plain", "tuned"):
-            step = milliseconds_per_seed_step(style, sizes, device, machine["workers"])
-            times.setdefault(f"PyTorch {style}", []).append(step)
-        print(
-            f"Round {number}:", ", ".join(f"{k} {v[-1]:.3g}" for k, v in times.items()), flush=True
-        )
+    with tempfile.TemporaryDirectory() as cache:
 
-    print(f"\nData: {long.manifest['data']['label']}. Protocol: {sizes.label}. {seeds} seeds.")
-    print(
-        f"Device: {machine['device']}, {machine['workers']} workers. Peak memory {memory:.2f} GB."
-    )
-    print(f"Medians of {rounds} rounds, with the ratios to PyTorch's RDBP taken within each:\n")
+        def timed(config: str, tasks: int) -> Timing:
+            return time_command(common | {"config": config, "tasks": tasks}, cache)
+
+        runs = [timed(config, 1) for config in configs]  # Fills the cache.
+        machine = runs[0].manifest["commands"][0]
+        device = "cpu" if machine["device"] == "cpu" else "cuda"
+        for number in range(1, rounds + 1):
+            for config in configs:
+                runs += [timed(config, SHORT_RUN), timed(config, sizes.tasks)]
+                seconds = runs[-1].seconds - runs[-2].seconds
+                if seconds < 3:
+                    raise ValueError(
+                        "the commands are too close to time: raise --epochs or --tasks"
+                    )
+                times.setdefault(config, []).append(1000 * seconds / seed_steps)
+            for style in ("plain", "tuned"):
+                step = milliseconds_per_seed_step(style, sizes, device, machine["workers"])
+                times.setdefault(f"PyTorch {style}", []).append(step)
+            latest = ", ".join(f"{name} {values[-1]:.3g}" for name, values in times.items())
+            print(f"Round {number}: {latest}", flush=True)
+
+    print(f"\nData: {runs[0].manifest['data']['label']}. Protocol: {sizes.label}. {seeds} seeds.")
+    print(f"Device: {machine['device']}. Peak memory: {max(r.gigabytes for r in runs):.2f} GB.")
+    print_ratios(times)
+
+
+def print_ratios(times: dict[str, list[float]]) -> None:
+    print("Medians over the rounds, with each ratio to PyTorch's RDBP taken within a round:\n")
     print(f"{'':<20}{'ms a seed-step':>16}{'over plain':>12}{'over tuned':>12}")
     for name, ours in times.items():
         plain, tuned = (
@@ -101,13 +102,25 @@ def benchmark(config: str, protocol: str, data: str, seeds: int, rounds: int) ->
 
 
 def define_flags(values: flags.FlagValues) -> None:
-    flags.DEFINE_string("config", "rdbp", "NAME[,NAME...], each timed alone", values)
-    flags.DEFINE_enum("protocol", "paper", SIZES, "whose network and batch: paper or short", values)
-    flags.DEFINE_string("data", "", "as for main.py; none: synthetic images", values)
-    flags.DEFINE_integer("seeds", 5, "how many seeds", flag_values=values)
-    flags.DEFINE_integer("rounds", 3, "how often to time each contender", flag_values=values)
+    own: dict[str, Any] = {"flag_values": values}
+    flags.DEFINE_string("config", "rdbp", "NAME[,NAME...], each timed alone", **own)
+    flags.DEFINE_enum("protocol", "paper", list(SIZES), "whose network and batch", **own)
+    flags.DEFINE_string("data", None, "as for main.py; none: synthetic images", **own)
+    flags.DEFINE_integer("epochs", None, "default: 25 for paper; a GPU needs all 250", **own)
+    flags.DEFINE_integer("tasks", None, "of the long command", lower_bound=SHORT_RUN + 1, **own)
+    flags.DEFINE_integer("seeds", 5, "how many seeds", **own)
+    flags.DEFINE_integer("rounds", 3, "how often to time each contender", **own)
 
 
 if __name__ == "__main__":
-    with command_line(__doc__, define_flags) as (settings, _):
-        benchmark(**settings)
+    with command_line(__doc__, define_flags) as (chosen, _):
+        if importlib.util.find_spec("torch") is None:
+            raise ValueError('PyTorch is not installed: run pip install ".[benchmark]"')
+        overrides = {name: chosen[name] for name in ("epochs", "tasks") if chosen[name] is not None}
+        benchmark(
+            chosen["config"].split(","),
+            choose_protocol(chosen["protocol"], **SIZES[chosen["protocol"]] | overrides),
+            chosen["data"],
+            chosen["seeds"],
+            whole_number("rounds", chosen["rounds"]),
+        )

@@ -8,6 +8,9 @@ from support import SHARED, SMALL, easy_images, write_classes
 
 import rdbp_jax
 
+# As the runner does. A GPU would otherwise compare TF32 products with float32 tolerances.
+jax.config.update("jax_default_matmul_precision", "float32")
+
 hypothesis.settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True)
 hypothesis.settings.load_profile("quick")
 

@@ -78,10 +78,9 @@ def four_steps(learner, published, dtype=np.float32):
     carry = jax.jit(lambda: loop.start(ctx))()._replace(net=Net(params, opt_state))
     step = jax.jit(lambda c, b: loop.train_step(c, b, jnp.arange(len(b.labels)), ctx))
     logits = []
-    with jax.default_matmul_precision("float32"):
-        for images, labels in zip(published["images"], published["labels"], strict=True):
-            carry, output = step(carry, Batch(dtype(images / 255 - 0.45), np.int32(labels)))
-            logits.append(output)
+    for images, labels in zip(published["images"], published["labels"], strict=True):
+        carry, output = step(carry, Batch(dtype(images / 255 - 0.45), np.int32(labels)))
+        logits.append(output)
     return params, carry, logits
 
 

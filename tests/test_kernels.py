@@ -24,8 +24,7 @@ def with_gradients(function, *arguments):
         output, pull_back = jax.vjp(function, *arguments)
         return output, pull_back(normal(*output.shape, seed=1).astype(output.dtype))
 
-    with jax.default_matmul_precision("float32"):
-        return jax.jit(both)(*arguments)
+    return jax.jit(both)(*arguments)
 
 
 @pytest.mark.parametrize(
