@@ -31,21 +31,23 @@ CONFIGS = (
 def reproduce(config: str, single_tasks: int, **settings: Any) -> None:
     whole_number("single_tasks", single_tasks, least=0)
     from rdbp_jax import run
-    from rdbp_jax.store.workdir import read_manifest
+    from rdbp_jax.store.workdir import SINGLE_TASK, read_manifest
 
     metrics = run(config, **settings)
     workdir = Path(metrics.attrs["workdir"])
-    workdirs = [workdir]
     epochs = PROTOCOLS["paper"].epochs
     if single_tasks and read_manifest(workdir)["protocol"]["sizes"]["epochs"] < epochs:
-        workdirs.append(workdir / "single-task")
         tasks = min(single_tasks, int(metrics["task"].max()) + 1)
+        settings.update(epochs=epochs, tasks=tasks, workdir=workdir / SINGLE_TASK)
         print()
-        run("reset", **settings | {"epochs": epochs, "tasks": tasks, "workdir": workdirs[-1]})
+        run(
+            "reset",
+            **settings | {"epochs": epochs, "tasks": tasks, "workdir": workdir / SINGLE_TASK},
+        )
 
     from rdbp_jax.report.build import write_report
 
-    print(f"\nReport: {write_report(workdirs)}")
+    print(f"\n{write_report([workdir])}")
 
 
 def define_flags(values: flags.FlagValues) -> None:

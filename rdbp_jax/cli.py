@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from absl import flags
@@ -22,6 +23,28 @@ def main(argv: Sequence[str] | None = None) -> None:
         metrics = run(**settings)
         if metrics["diverged"][metrics["task"] == metrics["task"].max()].all():
             raise ValueError("every run diverged: try a smaller step, as in --set=lr=0.003")
+
+
+def report(argv: Sequence[str] | None = None) -> None:
+    """Write report.html, figures and tables from one or more workdirs: rdbp-report WORKDIR..."""
+    with command_line(report.__doc__, _report_flags, argv, takes_paths=True) as (settings, paths):
+        if not paths:
+            raise ValueError("no workdir is given: name the folder that a run printed")
+        if not all(task.strip().isdigit() for task in settings["at_tasks"]):
+            raise ValueError("--at_tasks takes task numbers, as in --at_tasks=0,99,999")
+        settings["at_tasks"] = [int(task) for task in settings["at_tasks"]]
+        settings["out"] = settings["out"] and Path(settings["out"]).expanduser()
+
+        from rdbp_jax.report.build import write_report
+
+        print(write_report([Path(path).expanduser() for path in paths], **settings))
+
+
+def _report_flags(values: flags.FlagValues) -> None:
+    flags.DEFINE_string("out", None, "default: report/ in the first workdir", values)
+    flags.DEFINE_string("baseline", None, "the system to compare with; default: relu", values)
+    flags.DEFINE_string("layer", None, "whose diagnostics to draw; default: fc1", values)
+    flags.DEFINE_list("at_tasks", [], "T1,T2,...: draw the nearest snapshots", values)
 
 
 def define_experiment_flags(values: flags.FlagValues) -> None:

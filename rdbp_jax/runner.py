@@ -19,7 +19,7 @@ from rdbp_jax.protocol import choose_protocol, whole_number
 from rdbp_jax.recipes import Recipe
 from rdbp_jax.recorder import Recorder
 from rdbp_jax.report.closing import closing_words
-from rdbp_jax.report.results import read_runs
+from rdbp_jax.report.results import Results, read_run
 from rdbp_jax.scheduler import Placement, Scheduler
 from rdbp_jax.signals import stop_requests
 from rdbp_jax.store.workdir import default_workdir, join_workdir
@@ -88,11 +88,11 @@ def run(
         }
         console.header(manifest, folder)
         _train(recorders, dataset, sizes.tasks, placement, console)
-        results = read_runs(manifest, [recorder.folder for recorder in recorders.values()])
-    results = results.first(sizes.tasks)
+        results = Results(manifest, [read_run(r.folder, sizes.tasks) for r in recorders.values()])
     console.say(closing_words(results, folder))
-    results.metrics.attrs["workdir"] = str(folder)
-    return results.metrics
+    table = results.table()
+    table.attrs["workdir"] = str(folder)
+    return table
 
 
 def _train(

@@ -1,58 +1,120 @@
-"""Scores along the stream."""
+"""Figures of a metric along the stream."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import pandas as pd
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from rdbp_jax.report.results import Results
-from rdbp_jax.report.statistics import interval
-from rdbp_jax.report.style import add_legend, colours, new_figure
-
-
-def smoothing(results: Results) -> int:
-    """How many tasks a point of a curve averages, since single tasks differ a lot."""
-    return max(1, min(100, (int(results.metrics["task"].max()) + 1) // 10))
-
-
-def band_note(results: Results) -> str:
-    window = smoothing(results)
-    running = f"Running mean of {window} tasks; bands" if window > 1 else "Bands"
-    return f"{results.source} {running} are 95% intervals over seeds."
+from rdbp_jax.report.statistics import divergences, estimate, interval, seed_means
+from rdbp_jax.report.style import add_legend, colours, new_figure, plain
 
 
 def draw_band(axes: Axes, by_seed: pd.DataFrame, label: str, colour: str, marker: str = "") -> None:
     mean, margin = interval(by_seed)
     marker = marker or ("o" if mean.count() == 1 else "")
     axes.plot(mean.index, mean, color=colour, label=label, linewidth=1.6, marker=marker, ms=4)
-    axes.fill_between(mean.index, mean - margin, mean + margin, color=colour, alpha=0.13, lw=0)
+    axes.fill_between(mean.index, mean - margin, mean + margin, color=colour, alpha=0.12, lw=0)
 
 
-def draw_curves(
-    axes: Axes, results: Results, systems: Sequence[str], column: str, scale: float = 100
-) -> None:
-    palette = colours(results.names)
-    for system in systems:
-        values = scale * results.by_seed(system, column)
-        smooth = values.rolling(smoothing(results), center=True, min_periods=1).mean()
-        draw_band(axes, smooth.where(values.notna()), system, palette[system])
-    axes.set_xlabel("Task")
-    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
-    axes.margins(x=0.01)
+def limit_percentages(axes: Axes) -> None:
+    """The band of a few seeds can reach past 0% or 100%."""
+    low, high = axes.get_ylim()
+    axes.set_ylim(max(low, -1), min(high, 101))
 
 
-def score_curves(results: Results, systems: Sequence[str]) -> Figure:
+def score_curves(
+    results: Results, systems: Sequence[str], single_task: Results | None = None
+) -> Figure:
     """Plasticity and stability side by side."""
-    figure, [[left, right]] = new_figure(1, 2, (10, 3.9), band_note(results), sharey=True)
-    for axes, column, title in (
-        (left, "plasticity", "Plasticity: the task just trained"),
-        (right, "stability", "Stability: the ten tasks before it"),
-    ):
-        draw_curves(axes, results, systems, column)
-        axes.set_title(title, fontsize=11)
-    low, high = left.get_ylim()
-    left.set(ylabel="Test accuracy (%)", ylim=(max(low, 0), min(high, 100)))
+    titles = {
+        "plasticity": "Plasticity: the task just trained",
+        "stability": "Stability: the ten tasks before it",
+    }
+    note = ""
+    if single_task:
+        longer = single_task.epochs > results.epochs
+        note = (
+            f"Single task: a fresh network trained for {single_task.epochs} epochs"
+            f"{', longer than the other runs' if longer else ''}, "
+            f"on {single_task.tasks * len(single_task.runs)} tasks."
+        )
+    figure = _panels(results, systems, titles, dict.fromkeys(titles, 100), note, sharey=True)
+    left = figure.axes[0]
+    if single_task:
+        level = estimate(100 * single_task_scores(single_task))
+        left.axhline(level.mean, color="black", linestyle=":", linewidth=1.4, label="single task")
+    left.set_ylabel("Test accuracy (%)")
     add_legend(figure)
+    return figure
+
+
+def single_task_scores(single_task: Results) -> pd.Series:
+    return seed_means(single_task, "reset", "plasticity", range(single_task.tasks))
+
+
+def preactivation_drift(results: Results, systems: Sequence[str], layer: str) -> Figure:
+    titles = {
+        f"{layer}/preactivation_mean": f"Mean of {layer}'s pre-activations",
+        f"{layer}/preactivation_std": "Their standard deviation",
+    }
+    figure = _panels(results, systems, titles, {})
+    add_legend(figure)
+    return figure
+
+
+def units_and_rank(results: Results, systems: Sequence[str], layer: str) -> Figure:
+    titles = {
+        f"{layer}/dead": f"Dead units of {layer} (%)",
+        f"{layer}/dormant": "Dormant units (%)",
+        f"{layer}/effective_rank": "Effective rank",
+    }
+    figure = _panels(results, systems, titles, dict.fromkeys(list(titles)[:2], 100))
+    add_legend(figure)
+    return figure
+
+
+def dbp_factors(results: Results, system: str) -> Figure:
+    figure, [[axes]] = new_figure(1, 1, (6.5, 3.8), f"{results.source} As applied in {system}.")
+    factors = results.of(system)[0].metrics.filter(like="/dbp_factor")
+    for index, column in enumerate(factors.min().sort_values(ascending=False).index):
+        colour = colormaps["viridis"](0.9 * index / factors.shape[1])
+        axes.plot(factors[column], label=column.removesuffix("/dbp_factor"), color=colour)
+    axes.set(xlabel="Task", ylabel="Gradient factor", ylim=(0, 1.05))
+    add_legend(figure)
+    return figure
+
+
+def _panels(
+    results: Results,
+    systems: Sequence[str],
+    titles: Mapping[str, str],
+    scales: Mapping[str, float],
+    note: str = "",
+    sharey: bool = False,
+) -> Figure:
+    """A panel for each column, smoothed since single tasks differ a lot."""
+    longest = max(len(run.metrics) for run in results.runs)
+    window = max(1, min(100, longest // 10))
+    bands = f"Running mean of {window} tasks; bands" if window > 1 else "Bands"
+    footnote = [results.source, f"{bands} are 95% intervals over seeds.", note]
+    if lost := divergences(results, systems):
+        footnote += lost if len(lost) < 3 else [f"{len(lost)} runs diverged and drop out."]
+    footnote = [sentence for sentence in footnote if sentence]
+    figure, [row] = new_figure(1, len(titles), (10, 3.9), " ".join(footnote), sharey=sharey)
+    palette = colours(results.names)
+    for axes, (column, title) in zip(row, titles.items(), strict=True):
+        for system in systems:
+            values = scales.get(column, 1) * results.by_seed(system, column)
+            smooth = values.rolling(window, center=True, min_periods=1).mean()
+            draw_band(axes, smooth.where(values.notna()), system, palette[system])
+        axes.set_title(plain(title), fontsize=11)
+        axes.set(xlabel="Task", xlim=(0, longest))
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
+    for axes, column in zip(row, titles, strict=True):
+        if column in scales:
+            limit_percentages(axes)
     return figure

@@ -1,60 +1,96 @@
-"""Reads saved runs into one table."""
+"""Saved runs as one table."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
-from rdbp_jax.store.workdir import METRICS, Manifest
+from rdbp_jax.store.snapshots import read_arrays, snapshot_path, snapshot_tasks
+from rdbp_jax.store.workdir import METRICS, TIMING, Manifest
+
+
+@dataclasses.dataclass(frozen=True)
+class SavedRun:
+    """One seed of a *system*, which is a config with the values that set it apart."""
+
+    system: str
+    config: str
+    seed: int
+    folder: Path
+    metrics: pd.DataFrame
+
+    def snapshot_tasks(self) -> list[int]:
+        # After a crash, a snapshot can be ahead of the metrics.
+        return [task for task in snapshot_tasks(self.folder) if task < len(self.metrics)]
+
+    def snapshot(self, task: int) -> dict[str, np.ndarray]:
+        return read_arrays(snapshot_path(self.folder, task))
+
+    def seconds_a_task(self) -> float:
+        """The median, which a busy spell of the machine does not move."""
+        path = self.folder / TIMING
+        return float(pd.read_csv(path)["seconds"].median()) if path.exists() else np.nan
 
 
 @dataclasses.dataclass(frozen=True)
 class Results:
-    """Runs on one data set under one protocol. A *system* is a config with its swept values."""
+    """Runs on one data set under one protocol."""
 
     manifest: Manifest
-    metrics: pd.DataFrame
-    systems: pd.Series  # The system of each row of ``metrics``.
+    runs: list[SavedRun]
 
     @property
     def source(self) -> str:
         """The data and the protocol, which every table and figure names."""
-        protocol = self.manifest["protocol"]["label"]
+        data, protocol = self.manifest["data"], self.manifest["protocol"]["label"]
         settings = "".join(f"; {name}={value}" for name, value in self.manifest["set"].items())
-        data = self.manifest["data"]
         return (
             f"Data: {data['classes']} classes of {data['label']}. Protocol: {protocol}{settings}."
         )
 
-    @property
+    @functools.cached_property
     def names(self) -> list[str]:
-        return list(self.systems.unique())
+        return list(dict.fromkeys(run.system for run in self.runs))
 
-    def first(self, tasks: int) -> "Results":
-        kept = self.metrics["task"] < tasks
-        metrics, systems = (x[kept].reset_index(drop=True) for x in (self.metrics, self.systems))
-        return dataclasses.replace(self, metrics=metrics, systems=systems)
+    @property
+    def epochs(self) -> int:
+        return self.manifest["protocol"]["sizes"]["epochs"]
+
+    @property
+    def tasks(self) -> int:
+        """How many tasks every run has reached."""
+        return min(len(run.metrics) for run in self.runs)
+
+    def of(self, system: str) -> list[SavedRun]:
+        return [run for run in self.runs if run.system == system]
+
+    def systems_of(self, configs: Sequence[str]) -> list[str]:
+        return [name for c in configs for name in self.names if self.of(name)[0].config == c]
+
+    def having(self, column: str) -> list[str]:
+        return [name for name in self.names if self.by_seed(name, column).notna().any(axis=None)]
 
     def by_seed(self, system: str, column: str) -> pd.DataFrame:
         """One column of one system, with a row a task and a column a seed."""
-        rows = self.metrics[self.systems == system]
-        return rows.pivot(index="task", columns="seed", values=column)
+        return pd.DataFrame(
+            {run.seed: run.metrics.reindex(columns=[column])[column] for run in self.of(system)}
+        )
+
+    def table(self) -> pd.DataFrame:
+        return pd.concat([run.metrics for run in self.runs], ignore_index=True)
 
 
-def read_runs(manifest: Manifest, folders: Sequence[Path]) -> Results:
-    tables = [_read_metrics(folder / METRICS) for folder in folders]
-    systems = [pd.Series(_system(table), index=table.index) for table in tables]
-    metrics = pd.concat(tables, ignore_index=True)
-    return Results(manifest, metrics, pd.concat(systems, ignore_index=True))
-
-
-def _read_metrics(path: Path) -> pd.DataFrame:
+def read_run(folder: Path, tasks: int | None = None) -> SavedRun:
+    """The first ``tasks`` rows of a run, which must have at least one."""
     # Only an empty cell is missing: "None" and "nan" are fine names for a config or a value.
-    return pd.read_csv(path, keep_default_na=False, na_values=[""], dtype={"config": str})
-
-
-def _system(table: pd.DataFrame) -> str:
+    metrics = pd.read_csv(
+        folder / METRICS, nrows=tasks, keep_default_na=False, na_values=[""], dtype={"config": str}
+    )
     # The swept parameters stand between the config and the seed.
-    config, *swept = table.columns[: table.columns.get_loc("seed")]
-    return " ".join([table[config].iloc[0], *(f"{name}={table[name].iloc[0]}" for name in swept)])
+    swept = metrics.columns[1 : metrics.columns.get_loc("seed")]
+    config, seed = metrics["config"][0], int(metrics["seed"][0])
+    system = " ".join([config, *(f"{name}={metrics[name][0]}" for name in swept)])
+    return SavedRun(system, config, seed, folder, metrics)

@@ -1,6 +1,7 @@
 """Means over seeds, with their intervals."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import pandas as pd
@@ -25,9 +26,8 @@ class Estimate(NamedTuple):
 
 def interval(by_seed: pd.DataFrame) -> tuple[pd.Series, pd.Series]:
     """The mean and margin of each row, over the seeds that have a value there."""
-    return by_seed.mean(axis=1), by_seed.sem(axis=1) * special.stdtrit(
-        by_seed.count(axis=1) - 1, 0.975
-    )
+    quantile = special.stdtrit(by_seed.count(axis=1) - 1, 0.975)
+    return by_seed.mean(axis=1), quantile * by_seed.sem(axis=1)
 
 
 def estimate(per_seed: pd.Series) -> Estimate:
@@ -37,8 +37,12 @@ def estimate(per_seed: pd.Series) -> Estimate:
 
 def late_tasks(results: Results) -> range:
     """The second half of the tasks that every run has reached."""
-    last = results.metrics.groupby([results.systems, "seed"])["task"].max().min()
-    return range((int(last) + 1) // 2, int(last) + 1)
+    return range(results.tasks // 2, results.tasks)
+
+
+def early_tasks(results: Results) -> range:
+    """The start of the stream, less the first tasks, which a new trunk spends near chance."""
+    return range(min(20, results.tasks // 10), min(100, results.tasks // 4))
 
 
 def seed_means(results: Results, system: str, column: str, tasks: range) -> pd.Series:
@@ -47,11 +51,20 @@ def seed_means(results: Results, system: str, column: str, tasks: range) -> pd.S
     return results.by_seed(system, column).reindex(tasks).mean().mask(diverged)
 
 
-def divergences(results: Results) -> list[str]:
+def extra_time(results: Results, system: str, baseline: str) -> pd.Series:
+    """By seed, the time of a task as a fraction above the baseline's."""
+    own, base = (
+        pd.Series({run.seed: run.seconds_a_task() for run in results.of(name)}, dtype=float)
+        for name in (system, baseline)
+    )
+    return own / base - 1
+
+
+def divergences(results: Results, systems: Sequence[str] | None = None) -> list[str]:
     """A sentence for each run that diverged."""
-    rows = results.metrics[results.metrics["diverged"] > 0]
-    first = rows.groupby([results.systems[rows.index], "seed"], sort=False)["task"].min()
     return [
-        f"{system}, seed {seed}, diverged at task {task} and has no scores from there on."
-        for (system, seed), task in first.items()
+        f"{run.system}, seed {run.seed}, diverged at task {run.metrics['diverged'].idxmax()} "
+        "and has no scores from there on."
+        for run in results.runs
+        if run.metrics["diverged"].any() and (systems is None or run.system in systems)
     ]

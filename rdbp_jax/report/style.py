@@ -8,20 +8,31 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-# Paul Tol's palettes, which stay distinct under colour blindness.
+# From Paul Tol's palettes. Systems that share a figure stay distinct under colour blindness.
 COLOURS = {
     "relu": "#555555",
+    "tanh": "#EE7733",
+    "pau": "#009988",
     "reludown": "#0077BB",
     "dbp": "#999933",
     "rdbp": "#CC3311",
-    "rdbp_mirrored": "#EE3377",
+    "rdbp_mirrored": "#EE99AA",
+    "cbp": "#332288",
+    "cbp_tuned": "#33BBEE",
+    "generative_replay": "#117733",
+    "reset": "#AAAAAA",
 }
-SPARE_COLOURS = ("#4477AA", "#EE6677", "#228833", "#CCBB44", "#66CCEE", "#AA3377", "#000000")
+SPARE_COLOURS = ("#AA4499", "#DDAA33", "#6699CC", "#882255", "#44BB99", "#994F00", "#000000")
 
 
 def colours(systems: Sequence[str]) -> dict[str, str]:
     spare = itertools.cycle(SPARE_COLOURS)
     return {system: COLOURS.get(system) or next(spare) for system in systems}
+
+
+def plain(text: str) -> str:
+    """Keeps matplotlib from reading a user's dollar signs as mathematics."""
+    return text.replace("$", r"\$")
 
 
 def new_figure(
@@ -35,8 +46,8 @@ def new_figure(
         axes.grid(color="#E8E8E8", linewidth=0.6)
         axes.set_axisbelow(True)
         axes.tick_params(labelsize=9)
-    wrapped = textwrap.fill(footnote, int(16 * size[0]))
-    figure.supxlabel(wrapped, fontsize=8, color="#444444", parse_math=False)
+    wrapped = textwrap.fill(footnote, int(15.5 * size[0]))
+    figure.supxlabel(plain(wrapped), fontsize=8, color="#444444")
     return figure, grid
 
 
@@ -44,8 +55,7 @@ def add_legend(figure: Figure) -> None:
     """One legend for all the axes, beside them."""
     lines = (line for axes in figure.axes for line in axes.get_lines())
     entries = {str(line.get_label()): line for line in lines}
-    labels = [label for label in entries if not label.startswith("_child")]
-    handles = [entries[label] for label in labels]
-    legend = figure.legend(handles, labels, loc="outside right upper", frameon=False, fontsize=9)
-    for text in legend.get_texts():
-        text.set_parse_math(False)
+    named = {plain(k): line for k, line in entries.items() if not k.startswith(("_child", "_no"))}
+    figure.legend(
+        list(named.values()), list(named), loc="outside right upper", frameon=False, fontsize=9
+    )

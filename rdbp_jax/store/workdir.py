@@ -16,6 +16,7 @@ from rdbp_jax.store.snapshots import write_arrays
 FORMAT = 1
 MANIFEST, METRICS, TIMING = "run.json", "metrics.csv", "timing.csv"
 EXAMPLES = "examples.npz"
+SINGLE_TASK = "single-task"  # A workdir inside a workdir, for longer-trained `reset` runs.
 SCORES = ("plasticity", "stability", "train_loss")
 RESERVED_COLUMNS = ("config", "seed", "task", "class_a", "class_b", *SCORES, "diverged")
 
@@ -29,8 +30,12 @@ def run_folder(workdir: Path, config: str, swept: Iterable[tuple[str, Any]], see
 
 def run_folders(workdir: Path, manifest: Manifest) -> list[Path]:
     """Every run of the workdir that has written metrics."""
-    files = (file for name in manifest["configs"] for file in (workdir / name).rglob(METRICS))
-    return [file.parent for file in sorted(files)]
+    return [
+        file.parent
+        for name in manifest["configs"]
+        for pattern in (f"seed*/{METRICS}", f"*=*/seed*/{METRICS}")
+        for file in sorted((workdir / name).glob(pattern))
+    ]
 
 
 def identity(manifest: Manifest) -> dict[str, Any]:

@@ -1,0 +1,141 @@
+"""Figures of what the runs saved at single tasks."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from rdbp_jax.report.curves import draw_band
+from rdbp_jax.report.results import Results, SavedRun
+from rdbp_jax.report.style import add_legend, colours, new_figure, plain
+from rdbp_jax.store.snapshots import read_arrays
+
+TAIL = 0.002
+
+
+def runs_with(results: Results, system: str, array: str) -> list[SavedRun]:
+    """The system's runs that saved that array, leaving out any that diverged."""
+    sound = (run for run in results.of(system) if not run.metrics["diverged"].any())
+    return [run for run in sound if run.snapshot_tasks() and array in run.snapshot(0)]
+
+
+def nearest_tasks(runs: Sequence[SavedRun], wanted: Sequence[int]) -> list[int]:
+    """For each wanted task, the nearest at which all the runs have a snapshot."""
+    common = sorted(set.intersection(*(set(run.snapshot_tasks()) for run in runs)))
+    return sorted({min(common, key=lambda saved: abs(saved - task)) for task in wanted})
+
+
+def preactivations(
+    results: Results, systems: Sequence[str], layer: str, wanted: Sequence[int]
+) -> Figure:
+    name = f"{layer}/histogram"
+    runs = {system: runs_with(results, system, name) for system in systems}
+    tasks = nearest_tasks([run for group in runs.values() for run in group], wanted)
+    note = (
+        f"{results.source} Densities of {layer}'s pre-activations, pooled over the seeds that did "
+        f"not diverge. Each row's axis leaves out at most {TAIL:.1%} of a panel at either end."
+    )
+    size = (max(6, 0.6 + 2.3 * len(tasks)), 0.9 + 1.45 * len(systems))
+    figure, grid = new_figure(len(systems), len(tasks), size, note, sharex="row")
+    palette = colours(results.names)
+    for row, system in zip(grid, systems, strict=True):
+        limits = []
+        for axes, task in zip(row, tasks, strict=True):
+            saved = [run.snapshot(task) for run in runs[system]]
+            counts = np.sum([arrays[name] for arrays in saved], axis=0)
+            limits += _draw_density(axes, counts, saved[0]["histogram_edges"], palette[system])
+            means = [run.metrics[f"{layer}/preactivation_mean"][task] for run in runs[system]]
+            axes.text(0.03, 0.88, f"mean {np.mean(means):.2g}", transform=axes.transAxes, size=8)
+            axes.set_title(f"After task {task}" if system == systems[0] else "", fontsize=10)
+        row[0].set_xlim(min(limits), max(limits))
+        row[0].set_ylabel(plain(system).replace(" ", "\n"), fontsize=9)
+    return figure
+
+
+def _draw_density(axes: Axes, counts: np.ndarray, edges: np.ndarray, colour: str) -> list[float]:
+    """Returns the limits that hold all but the tails."""
+    shares = counts / counts.sum()
+    # The outermost bins are unbounded, and so have no density.
+    density = shares[1:-1] / np.diff(edges[1:-1])
+    axes.stairs(density, edges[1:-1], fill=True, color=colour, alpha=0.8)
+    axes.set(yticks=[], ylim=(0, 1.25 * density.max() or 1))
+    axes.spines["left"].set_visible(False)
+    first, last = np.searchsorted(shares.cumsum(), [TAIL, 1 - TAIL])
+    return list(edges[[first, last + 1]].clip(edges[1], edges[-2]))
+
+
+def activations(results: Results, systems: Sequence[str], layer: str) -> Figure:
+    note = f"{results.source} Each system's first sound seed, at its last snapshot."
+    size = (max(6, 1.3 + 2.1 * len(systems)), 3.1)
+    figure, [row] = new_figure(1, len(systems), size, note)
+    palette = colours(results.names)
+    for axes, system in zip(row, systems, strict=True):
+        run = runs_with(results, system, f"{layer}/activation_curve")[0]
+        first, last = run.snapshot(0), run.snapshot(run.snapshot_tasks()[-1])
+        curves = {k.partition("/")[0]: v for k, v in last.items() if k.endswith("_curve")}
+        if np.array_equal(first[f"{layer}/activation_curve"], curves[layer]):
+            axes.plot(*curves[layer], color=palette[system])
+        else:
+            start = first[f"{layer}/activation_curve"]
+            axes.plot(*start, color="black", linestyle=":", label=f"{layer} after task 0")
+            for index, (name, curve) in enumerate(sorted(curves.items())):
+                axes.plot(*curve, label=name, color=colormaps["viridis"](index / len(curves)))
+        axes.set_title(plain(system), fontsize=10)
+        axes.set(xlabel="Pre-activation", xticks=[-6, -3, 0, 3, 6])
+    add_legend(figure)
+    return figure
+
+
+def learning_curves(results: Results, systems: Sequence[str]) -> Figure:
+    runs = {system: runs_with(results, system, "epoch_loss") for system in systems}
+    note = (
+        f"{results.source} Means over the snapshots of the stream's second half; bands are 95% "
+        "intervals over the seeds that did not diverge."
+    )
+    figure, [row] = new_figure(1, 2, (10, 3.7), note)
+    palette = colours(results.names)
+    for system, group in runs.items():
+        tasks = nearest_tasks(group, range(results.tasks // 2, results.tasks))
+        saved = {run.seed: [run.snapshot(task) for task in tasks] for run in group}
+        for axes, name, scale in zip(row, ("epoch_loss", "epoch_accuracy"), (1, 100), strict=True):
+            table = pd.DataFrame({s: np.mean([a[name] for a in v], 0) for s, v in saved.items()})
+            draw_band(axes, scale * table.set_index(table.index + 1), system, palette[system])
+    row[0].set(xlabel="Epoch", ylabel="Training loss")
+    row[1].set(xlabel="Epoch", ylabel="Training accuracy (%)")
+    add_legend(figure)
+    return figure
+
+
+def example_images(results: Results, path: Path) -> Figure:
+    images = read_arrays(path)["images"]
+    return _image_rows(images, [f"class {c}" for c in range(len(images))], results.source)
+
+
+def vae_samples(results: Results, system: str, wanted: Sequence[int]) -> Figure:
+    run = runs_with(results, system, "vae/samples")[0]
+    tasks = nearest_tasks([run], wanted)
+    images = np.stack([np.concatenate(run.snapshot(task)["vae/samples"]) for task in tasks])
+    note = (
+        f"{results.source} {system}, seed {run.seed}. The left half has label 0, and the right "
+        "half has label 1 with the same latents."
+    )
+    return _image_rows(images, [f"task {task}" for task in tasks], note)
+
+
+def _image_rows(images: np.ndarray, labels: Sequence[str], note: str) -> Figure:
+    rows, columns = images.shape[:2]
+    size = (max(6, 0.9 + 0.6 * columns), 0.6 + 0.62 * rows)
+    figure, [[axes]] = new_figure(1, 1, size, f"{note} Mid-grey stands in for the mean image.")
+    framed = np.pad(images + 0.5, [(0, 0), (0, 0), (1, 1), (1, 1), (0, 0)], constant_values=1)
+    sheet = np.hstack(list(np.hstack(list(framed)))).clip(0, 1)
+    axes.imshow(np.broadcast_to(sheet, (*sheet.shape[:2], 3)), interpolation="nearest")
+    axes.set_xticks([])
+    axes.set_yticks((np.arange(rows) + 0.5) * framed.shape[2], labels)
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+    axes.grid(False)
+    return figure
