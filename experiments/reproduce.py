@@ -40,10 +40,7 @@ def reproduce(config: str, single_tasks: int, **settings: Any) -> None:
         tasks = min(single_tasks, int(metrics["task"].max()) + 1)
         settings.update(epochs=epochs, tasks=tasks, workdir=workdir / SINGLE_TASK)
         print()
-        run(
-            "reset",
-            **settings | {"epochs": epochs, "tasks": tasks, "workdir": workdir / SINGLE_TASK},
-        )
+        run("reset", **settings)
 
     from rdbp_jax.report.build import write_report
 

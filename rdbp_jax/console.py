@@ -4,6 +4,7 @@ import collections
 import math
 import sys
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -23,8 +24,8 @@ class Console:
         self._quiet = quiet
         self._bar: Any = None
         self._recent: dict[str, collections.deque[float]] = {}
-        self._total = self._done = self._done_before = 0
-        self._started: float | None = None
+        self._total = self._done = 0
+        self._marks: collections.deque[tuple[float, int]] = collections.deque(maxlen=1000)
         self._printed_at = -math.inf
 
     def say(self, text: str = "") -> None:
@@ -60,7 +61,7 @@ class Console:
 
     def begin(self, done: int, total: int) -> None:
         """Start counting. The unit is one task of one run."""
-        self._done, self._done_before, self._total = done, done, total
+        self._done, self._total = done, total
         if done:
             self.say(f"Resuming: {done} of {total} tasks are done, counting every run.")
         if not self._quiet and (sys.stdout.isatty() or "ipykernel" in sys.modules):
@@ -75,21 +76,24 @@ class Console:
         else:
             self.say("Compiling.")
 
-    def advance(self, tasks: int, metrics: dict[str, np.ndarray]) -> None:
-        self._done += tasks
-        for name in ("plasticity", "stability"):
-            recent = self._recent.setdefault(name, collections.deque(maxlen=RECENT_TASKS))
-            recent.extend(metrics[name][np.isfinite(metrics[name]) & ~metrics["diverged"]])
-
-    def refresh(self, chunk_seconds: float) -> None:
-        """Show the progress after a chunk that trained for ``chunk_seconds``."""
+    def advance(self, runs: Iterable[dict[str, np.ndarray]], seconds: float) -> None:
+        """Show the progress after a chunk that took ``seconds``, with each run's metrics."""
         now = time.monotonic()
-        # Counted from the first chunk's start, so that compiling does not skew the time left.
-        self._started = self._started or now - chunk_seconds
+        if not self._marks:
+            self._marks.append((now - seconds, self._done))
+        for metrics in runs:
+            self._done += len(metrics["diverged"])
+            for name in ("plasticity", "stability"):
+                recent = self._recent.setdefault(name, collections.deque(maxlen=RECENT_TASKS))
+                recent.extend(metrics[name][np.isfinite(metrics[name]) & ~metrics["diverged"]])
+        # The oldest third is left out of the pace, since other configs were still compiling then.
+        then, done_then = self._marks[len(self._marks) // 3]
+        self._marks.append((now, self._done))
+
         text = f"{self._done}/{self._total} tasks"
         for name, recent in self._recent.items():
             text += f", {name} {np.mean(recent):.1%}" if recent else ""
-        pace = (now - self._started) / (self._done - self._done_before)
+        pace = (now - then) / (self._done - done_then)
         text += f", {tqdm.format_interval(pace * (self._total - self._done))} left"
         if self._bar is not None:
             self._bar.n = self._done

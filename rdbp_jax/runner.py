@@ -133,8 +133,7 @@ def _train(
                 share = seconds / len(job.tasks) / len(job.runs)
                 for one in job.runs:
                     recorders[one].record(job.tasks, metrics[one], new_states[one], share)
-                    console.advance(len(job.tasks), metrics[one])
-                console.refresh(seconds)
+                console.advance(metrics.values(), seconds)
             for recorder in recorders.values():
                 recorder.save(only_if_due=True)
     if signals:

@@ -20,4 +20,4 @@ def stop_requests() -> Iterator[list[int]]:
         yield received
     finally:
         for number, handler in earlier.items():
-            signal.signal(number, handler)
+            signal.signal(number, handler or signal.SIG_DFL)

@@ -77,9 +77,9 @@ class Workers:
         group, layout = job.group, job.group.layout
         for future in earlier:
             future.result()
-        if self.stopping:
+        program = None if self.stopping else chunk_program(group, len(job.runs))
+        if program is None or self.stopping:  # A stop may also come while it compiles.
             raise _Dropped
-        program = chunk_program(group, len(job.runs))
         before = [self._states[run] for run in job.runs]
         heads = stack([layout.heads(state.heads, job.tasks) for state in before])
         train, tests = jax.block_until_ready(images.result())

@@ -22,7 +22,7 @@ SHARED = ROOT.parent / "shared"
 SMALL = {
     "protocol": "short",
     "tasks": 3,
-    "epochs": 30,
+    "epochs": 80,
     "batch_size": 8,
     "train_per_class": 12,
     "test_per_class": 4,

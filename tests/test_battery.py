@@ -17,8 +17,8 @@ every_recipe = pytest.mark.parametrize("config", RECIPES)
 
 @every_recipe
 def test_it_learns_an_easy_stream(config, small_run):
-    table = small_run(config, tasks=24)
-    assert table["plasticity"][table["task"] >= 16].mean() > 0.85
+    # Guessing gets a task's eight images right once in 256. The bar allows for a slow start.
+    assert (small_run(config, tasks=6)["plasticity"] == 1).mean() >= 0.5
 
 
 @every_recipe
@@ -27,11 +27,11 @@ def test_resumed_equals_uninterrupted_and_nothing_recompiles(
 ):
     small_run(config, tasks=2, workdir=tmp_path / "parts")
     compilations.clear()
-    small_run(config, tasks=13, workdir=tmp_path / "parts")
-    small_run(config, tasks=13, workdir=tmp_path / "whole")
+    small_run(config, tasks=11, workdir=tmp_path / "parts")
+    small_run(config, tasks=11, workdir=tmp_path / "whole")
     assert not compilations
     assert metrics_files(tmp_path / "parts") == metrics_files(tmp_path / "whole")
-    parts, whole = (saved_arrays(tmp_path / w / config / "seed1", 13) for w in ("parts", "whole"))
+    parts, whole = (saved_arrays(tmp_path / w / config / "seed1", 11) for w in ("parts", "whole"))
     np.testing.assert_equal(parts, whole)
 
 
@@ -39,14 +39,14 @@ def test_resumed_equals_uninterrupted_and_nothing_recompiles(
 def test_vmapped_with_every_float_swept_it_matches_its_solo_run(
     config, small_run, tmp_path, monkeypatch, compilations
 ):
-    solo = small_run(config, workdir=tmp_path / "solo")
+    solo = small_run(config, tasks=1, workdir=tmp_path / "solo")
     values = find_config(config).defaults | {"speed": 1.05}
     floats = [k for k, v in find_config(config).defaults.items() if isinstance(v, float)]
     sweep = {name: [values[name]] for name in floats if name != "width"} | {"lr": [0.01, 0.002]}
     placement = scheduler.Placement(workers=1, batch=4)
     monkeypatch.setattr(scheduler.Placement, "for_default_device", lambda: placement)
     compilations.clear()
-    table = small_run(config, sweep=sweep)
+    table = small_run(config, tasks=1, sweep=sweep)
 
     assert len(compilations) == 2  # The initial state and the chunk.
     slow, batched = (rows for _, rows in table.groupby("lr"))

@@ -80,7 +80,7 @@ def test_a_run_records_factors_curves_and_snapshots(small_run, tmp_path):
     folder = tmp_path / "work/rdbp/seed0"
     assert snapshot_tasks(folder) == [0, 9, 11]
     last = read_arrays(snapshot_path(folder, 11))
-    assert last["epoch_loss"].shape == last["epoch_accuracy"].shape == (30,)
+    assert last["epoch_loss"].shape == last["epoch_accuracy"].shape == (80,)
     assert last["epoch_loss"][-1] == pytest.approx(table["train_loss"].iloc[-1], rel=1e-5)
     x, y = last["fc1/activation_curve"]
     np.testing.assert_allclose(y, np.maximum(x, 0) - np.maximum(-3 - x, 0), atol=1e-6)

@@ -32,7 +32,7 @@ def test_more_seeds_run_only_the_new_ones_and_fewer_tasks_lose_nothing(small_run
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"epochs": 9}, "epochs 30 against 9"), ({"set": {"lr": 0.3}}, "lr unset against 0.3")],
+    [({"epochs": 9}, "epochs 80 against 9"), ({"set": {"lr": 0.3}}, "lr unset against 0.3")],
 )
 def test_changed_settings_are_refused(small_run, tmp_path, change, message):
     small_run(tiny)

@@ -46,7 +46,7 @@ def judge_claims(results: Results, single_task: Results | None) -> pd.DataFrame:
     for claim in _claims(results, single_task):
         found = estimate(claim.values)
         if not math.isnan(found.mean):
-            figure = found.text(scale=1, form="+.1f")
+            figure = found.text(scale=1, form="+z.1f")
             row = claim.text, verdict(found, claim.bar), claim.measure, figure
             rows.append((*row, f"above {claim.bar:g}", str(found.seeds)))
     return pd.DataFrame(rows, columns=["claim", "verdict", "measure", "ours", "needs", "seeds"])

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from rdbp_jax.report.curves import draw_band, limit_percentages
 from rdbp_jax.report.results import Results
-from rdbp_jax.report.statistics import late_tasks, seed_means
+from rdbp_jax.report.statistics import divergence_note, late_tasks, seed_means
 from rdbp_jax.report.style import add_legend, colours, new_figure, plain
 from rdbp_jax.report.summary import Summary
 
@@ -16,13 +16,14 @@ from rdbp_jax.report.summary import Summary
 PAPER_TIMES = {"tanh": 1, "cbp": 26, "reludown": 34, "rdbp": 35, "pau": 60, "generative_replay": 81}
 
 
-def _late_note(results: Results) -> str:
+def _late_note(results: Results, systems: Sequence[str], intervals: str = "over seeds") -> str:
     tasks = late_tasks(results)
-    return f"{results.source} Means over tasks {tasks[0]} to {tasks[-1]}, with 95% intervals"
+    means = f"Means over tasks {tasks[0]} to {tasks[-1]}, with 95% intervals {intervals}."
+    return f"{results.source} {means} {divergence_note(results, systems)}".strip()
 
 
 def trade_off(results: Results, summary: Summary) -> Figure:
-    figure, [[axes]] = new_figure(1, 1, (7.5, 4.8), f"{_late_note(results)} over seeds.")
+    figure, [[axes]] = new_figure(1, 1, (7.5, 4.8), _late_note(results, results.names))
     for index, (system, colour) in enumerate(colours(results.names).items()):
         x, y = (100 * np.array(summary[system][name][:2]) for name in ("stability", "plasticity"))
         axes.errorbar(x[0], y[0], y[1], x[1], fmt="none", color=colour, alpha=0.45, linewidth=1)
@@ -34,7 +35,7 @@ def trade_off(results: Results, summary: Summary) -> Figure:
 
 def paired_differences(results: Results, summary: Summary, baseline: str) -> Figure:
     systems = [name for name in results.names if name != baseline]
-    note = f"{_late_note(results)} of the differences, paired by seed."
+    note = _late_note(results, results.names, "paired by seed")
     figure, [row] = new_figure(1, 2, (9, 1.5 + 0.28 * len(systems)), note, sharey=True)
     palette = colours(results.names)
     for axes, score in zip(row, ("plasticity", "stability"), strict=True):
@@ -49,17 +50,23 @@ def paired_differences(results: Results, summary: Summary, baseline: str) -> Fig
 
 def stability_by_lag(results: Results, systems: Sequence[str]) -> Figure:
     lap = results.manifest["data"]["classes"] // 2
-    note = f"{_late_note(results)} over seeds. "
-    note += f"Classes recur every {lap} tasks, which flatters long lags."
+    note = _late_note(results, systems)
+    note += f" Classes recur every {lap} tasks, which flatters long lags."
     figure, [[axes]] = new_figure(1, 1, (7.5, 4.4), note)
     lags = [lag for lag in (1, 10, 100, 1000) if lag < results.tasks]
     tasks, palette = late_tasks(results), colours(results.names)
     for system in systems:
         scores = {lag: seed_means(results, system, f"stability_lag{lag}", tasks) for lag in lags}
-        draw_band(axes, 100 * pd.DataFrame(scores).T, system, palette[system], marker="o")
+        draw_band(
+            axes,
+            100 * pd.DataFrame(scores).T.set_index(np.log10(lags)),
+            system,
+            palette[system],
+            marker="o",
+        )
     axes.axhline(50, color="black", linestyle=":", linewidth=1, label="chance")
-    axes.set(xscale="log", xlabel="Tasks since it was trained", ylabel="Test accuracy (%)")
-    axes.set_xticks(lags, map(str, lags))
+    axes.set(xlabel="Tasks since it was trained", ylabel="Test accuracy (%)")
+    axes.set_xticks(np.log10(lags), map(str, lags))
     limit_percentages(axes)
     add_legend(figure)
     return figure
@@ -81,7 +88,7 @@ def relative_time(results: Results, summary: Summary, baseline: str) -> Figure:
         if baseline == "relu" and system in PAPER_TIMES:
             marker = {"marker": "D", "color": "white", "mec": "black", "ms": 5, "linestyle": ""}
             axes.plot(PAPER_TIMES[system], -place, label="the paper's figure", **marker)
-    labels = [f"{plain(s)}  {100 * summary[s]['extra_time'].mean:+.0f}%" for s in systems]
+    labels = [f"{plain(s)}  {100 * summary[s]['extra_time'].mean:+z.0f}%" for s in systems]
     axes.set_yticks(-np.arange(len(systems)), labels)
     axes.set_xlabel(plain(f"Training time over {baseline}'s (%)"))
     axes.axvline(0, color="black", linewidth=0.8)

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from rdbp_jax.report.results import Results
-from rdbp_jax.report.statistics import divergences, estimate, interval, seed_means
+from rdbp_jax.report.statistics import divergence_note, estimate, interval, seed_means
 from rdbp_jax.report.style import add_legend, colours, new_figure, plain
 
 
@@ -101,14 +101,15 @@ def _panels(
     window = max(1, min(100, longest // 10))
     bands = f"Running mean of {window} tasks; bands" if window > 1 else "Bands"
     footnote = [results.source, f"{bands} are 95% intervals over seeds.", note]
-    if lost := divergences(results, systems):
-        footnote += lost if len(lost) < 3 else [f"{len(lost)} runs diverged and drop out."]
+    footnote.append(divergence_note(results, systems))
     footnote = [sentence for sentence in footnote if sentence]
     figure, [row] = new_figure(1, len(titles), (10, 3.9), " ".join(footnote), sharey=sharey)
     palette = colours(results.names)
     for axes, (column, title) in zip(row, titles.items(), strict=True):
         for system in systems:
-            values = scales.get(column, 1) * results.by_seed(system, column)
+            # While a run is going, its leading seeds alone would give a ragged end.
+            reached = min(len(run.metrics) for run in results.of(system))
+            values = scales.get(column, 1) * results.by_seed(system, column).iloc[:reached]
             smooth = values.rolling(window, center=True, min_periods=1).mean()
             draw_band(axes, smooth.where(values.notna()), system, palette[system])
         axes.set_title(plain(title), fontsize=11)

@@ -6,10 +6,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from matplotlib import colormaps
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from rdbp_jax.report.curves import draw_band
+from rdbp_jax.report.curves import draw_band, limit_percentages
 from rdbp_jax.report.results import Results, SavedRun
 from rdbp_jax.report.style import add_legend, colours, new_figure, plain
 from rdbp_jax.store.snapshots import read_arrays
@@ -36,36 +35,29 @@ def preactivations(
     runs = {system: runs_with(results, system, name) for system in systems}
     tasks = nearest_tasks([run for group in runs.values() for run in group], wanted)
     note = (
-        f"{results.source} Densities of {layer}'s pre-activations, pooled over the seeds that did "
-        f"not diverge. Each row's axis leaves out at most {TAIL:.1%} of a panel at either end."
+        f"{results.source} Distributions of {layer}'s pre-activations, pooled over the seeds that "
+        f"did not diverge. Each row's axis leaves out at most {TAIL:.1%} of a panel at either end."
     )
     size = (max(6, 0.6 + 2.3 * len(tasks)), 0.9 + 1.45 * len(systems))
     figure, grid = new_figure(len(systems), len(tasks), size, note, sharex="row")
     palette = colours(results.names)
     for row, system in zip(grid, systems, strict=True):
-        limits = []
-        for axes, task in zip(row, tasks, strict=True):
-            saved = [run.snapshot(task) for run in runs[system]]
-            counts = np.sum([arrays[name] for arrays in saved], axis=0)
-            limits += _draw_density(axes, counts, saved[0]["histogram_edges"], palette[system])
+        edges = runs[system][0].snapshot(0)["histogram_edges"][1:-1]
+        counts = np.sum([[run.snapshot(t)[name] for t in tasks] for run in runs[system]], axis=0)
+        cdfs = counts.cumsum(1)[:, :-1] / counts.sum(1, keepdims=True)
+        ends = [np.interp([TAIL, 1 - TAIL], cdf, edges) for cdf in cdfs]
+        # The saved bins are uneven, and the narrow ones noisy, so draw even ones.
+        even = np.linspace(np.min(ends), np.max(ends), 81)
+        for axes, task, cdf in zip(row, tasks, cdfs, strict=True):
+            shares = np.diff(np.interp(even, edges, cdf))
+            axes.stairs(shares, even, fill=True, color=palette[system], alpha=0.85)
+            axes.set(yticks=[], ylim=(0, 1.25 * shares.max() or 1))
+            axes.spines["left"].set_visible(False)
             means = [run.metrics[f"{layer}/preactivation_mean"][task] for run in runs[system]]
-            axes.text(0.03, 0.88, f"mean {np.mean(means):.2g}", transform=axes.transAxes, size=8)
+            axes.text(0.03, 0.88, f"mean {np.mean(means):z.1f}", transform=axes.transAxes, size=8)
             axes.set_title(f"After task {task}" if system == systems[0] else "", fontsize=10)
-        row[0].set_xlim(min(limits), max(limits))
         row[0].set_ylabel(plain(system).replace(" ", "\n"), fontsize=9)
     return figure
-
-
-def _draw_density(axes: Axes, counts: np.ndarray, edges: np.ndarray, colour: str) -> list[float]:
-    """Returns the limits that hold all but the tails."""
-    shares = counts / counts.sum()
-    # The outermost bins are unbounded, and so have no density.
-    density = shares[1:-1] / np.diff(edges[1:-1])
-    axes.stairs(density, edges[1:-1], fill=True, color=colour, alpha=0.8)
-    axes.set(yticks=[], ylim=(0, 1.25 * density.max() or 1))
-    axes.spines["left"].set_visible(False)
-    first, last = np.searchsorted(shares.cumsum(), [TAIL, 1 - TAIL])
-    return list(edges[[first, last + 1]].clip(edges[1], edges[-2]))
 
 
 def activations(results: Results, systems: Sequence[str], layer: str) -> Figure:
@@ -106,6 +98,8 @@ def learning_curves(results: Results, systems: Sequence[str]) -> Figure:
             draw_band(axes, scale * table.set_index(table.index + 1), system, palette[system])
     row[0].set(xlabel="Epoch", ylabel="Training loss")
     row[1].set(xlabel="Epoch", ylabel="Training accuracy (%)")
+    row[0].set_ylim(bottom=0)
+    limit_percentages(row[1])
     add_legend(figure)
     return figure
 

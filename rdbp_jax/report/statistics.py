@@ -68,3 +68,9 @@ def divergences(results: Results, systems: Sequence[str] | None = None) -> list[
         for run in results.runs
         if run.metrics["diverged"].any() and (systems is None or run.system in systems)
     ]
+
+
+def divergence_note(results: Results, systems: Sequence[str] | None = None) -> str:
+    """The same, short enough for the foot of a figure."""
+    lost = divergences(results, systems)
+    return " ".join(lost) if len(lost) < 3 else f"{len(lost)} runs diverged and drop out."

@@ -34,7 +34,7 @@ def caption(results: Results) -> str:
 
 
 def for_people(results: Results, summary: Summary, baseline: str) -> pd.DataFrame:
-    def against(system: str, name: str, form: str = "+.1f") -> str:
+    def against(system: str, name: str, form: str = "+z.1f") -> str:
         return "-" if system == baseline else summary[system][name].text(form=form)
 
     return pd.DataFrame(
@@ -45,7 +45,7 @@ def for_people(results: Results, summary: Summary, baseline: str) -> pd.DataFram
             "stability": row["stability"].text(),
             f"plasticity - {baseline}": against(system, "plasticity_gain"),
             f"stability - {baseline}": against(system, "stability_gain"),
-            f"time over {baseline} (%)": against(system, "extra_time", "+.0f"),
+            f"time over {baseline} (%)": against(system, "extra_time", "+z.0f"),
         }
         for system, row in summary.items()
     )

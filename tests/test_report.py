@@ -1,0 +1,187 @@
+import json
+import re
+import runpy
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from support import ROOT, SMALL
+
+from rdbp_jax import cli
+from rdbp_jax.recipes import RECIPES
+from rdbp_jax.report.claims import judge_claims
+from rdbp_jax.report.curves import score_curves
+from rdbp_jax.report.figures import diagnostic_exhibits, score_exhibits
+from rdbp_jax.report.pooling import load
+from rdbp_jax.report.summary import summarise
+
+SYSTEMS = ["relu", "pau", "dbp", "generative_replay"]
+LUCK = np.array([0.0, 0.1, -0.1, 0.05])
+
+
+def write_workdir(folder, scores, epochs=40, fingerprint="f", settings=None, label="made up"):
+    """``scores`` maps a config to its plasticity, with a row a seed. NaN marks divergence."""
+    folder.mkdir(parents=True)
+    manifest = {
+        "format": 1,
+        "data": {"label": label, "classes": 10, "fingerprint": fingerprint},
+        "protocol": {"name": "short", "label": "short", "sizes": {"epochs": epochs}},
+        "set": settings or {},
+        "configs": {name: {"lr": 0.01} for name in scores},
+        "commands": [{"device": "cpu"}],
+    }
+    (folder / "run.json").write_text(json.dumps(manifest))
+    for config, seeds in scores.items():
+        for seed, values in enumerate(seeds):
+            (folder / config / f"seed{seed}").mkdir(parents=True)
+            table = {"config": config, "seed": seed, "task": range(len(values))}
+            table |= {"plasticity": values, "stability": values - 0.1}
+            table["diverged"] = np.isnan(values).astype(int)
+            pd.DataFrame(table).to_csv(folder / config / f"seed{seed}/metrics.csv", index=False)
+    return folder
+
+
+def flat(levels, tasks=40):
+    return np.repeat(np.asarray(levels)[:, None], tasks, axis=1)
+
+
+def test_intervals_are_students_and_differences_are_paired(tmp_path):
+    gains = np.array([0.010, 0.012, 0.009, 0.013])
+    scores = {"relu": flat(0.7 + LUCK), "rdbp": flat(0.7 + LUCK + gains)}
+    scores["relu"][:, :20] = 0.5  # The first half does not count.
+    results, _ = load([write_workdir(tmp_path / "a", scores)])
+    row = summarise(results, "relu")["rdbp"]
+    for found, values in [(row["plasticity"], 0.7 + LUCK + gains), (row["plasticity_gain"], gains)]:
+        expected = stats.ttest_1samp(values, 0).confidence_interval(0.95)
+        assert (found.mean - found.margin, found.mean + found.margin) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("falls", "expected"),
+    [(0.2 + LUCK, "held"), (-0.2 + LUCK, "not held"), (LUCK, "undecided"), ([0.2], "undecided")],
+)
+def test_a_claim_is_judged_by_its_interval(tmp_path, falls, expected):
+    scores = flat(np.full(len(falls), 0.6))
+    scores[:, 20:] -= np.asarray(falls)[:, None]
+    claims = judge_claims(*load([write_workdir(tmp_path / "a", {"relu": scores})]))
+    assert claims[["claim", "verdict"]].to_numpy().tolist() == [["ReLU loses plasticity", expected]]
+
+
+@pytest.mark.parametrize(
+    ("other", "change", "message"),
+    [
+        ("rdbp", {"epochs": 250}, "epochs 40 against 250"),
+        ("reset", {"epochs": 10}, "epochs 40 against 10"),
+        ("reset", {"epochs": 250, "fingerprint": "g"}, "data f against g"),
+        ("relu", {}, "the same run"),
+    ],
+)
+def test_unlike_runs_are_not_pooled(tmp_path, other, change, message):
+    first = write_workdir(tmp_path / "a", {"relu": flat([0.7])})
+    second = write_workdir(tmp_path / "b", {other: flat([0.8])}, **change)
+    with pytest.raises(SystemExit, match=message):
+        cli.report([str(first), str(second)])
+    assert not (first / "report").exists()
+
+
+def test_set_values_tell_pooled_runs_apart(tmp_path):
+    first = write_workdir(tmp_path / "a", {"relu": flat([0.7])})
+    second = write_workdir(tmp_path / "b", {"relu": flat([0.8])}, settings={"lr": 0.1})
+    assert load([first, second, first])[0].names == ["relu", "relu lr=0.1"]
+
+
+def test_only_the_single_task_line_may_be_trained_longer(tmp_path):
+    longer = write_workdir(tmp_path / "b", {"reset": flat([0.8, 0.9], 5)}, epochs=250)
+    main = write_workdir(tmp_path / "a", {"relu": flat([0.7]), "reset": flat([0.6])})
+    results, single_task = load([longer, main])
+    figure = score_curves(results, results.names, single_task)
+    lines = {line.get_label(): line.get_ydata()[0] for line in figure.axes[0].get_lines()}
+    assert lines == pytest.approx({"relu": 70, "reset": 60, "single task": 85})
+    assert "250 epochs, longer than" in " ".join(figure.get_supxlabel().split())
+
+
+def test_unfinished_and_diverged_runs_are_flagged_and_text_stays_text(tmp_path):
+    lost = flat([0.7, 0.8, 0.1])
+    lost[2, 17:] = np.nan
+    scores = {"my_relu": lost, "rdbp": [*flat([0.8]), *flat([0.9], 30), *flat([0.9], 0)]}
+    folder = write_workdir(tmp_path / "a", scores, label="<script>$^_$ | 5%")
+    cli.report([str(folder)])
+    page = (folder / "report/report.html").read_text()
+    assert "seed 2, diverged at task 17" in page and "30 to 40 tasks so far" in page
+    assert "&lt;script&gt;" in page and "<script" not in page
+    row = pd.read_csv(folder / "report/summary.csv").iloc[0]
+    assert (row["seeds"], row["sound_seeds"], row["plasticity"], row["last_task"]) == (
+        3,
+        2,
+        0.75,
+        29,
+    )
+    assert "| my_relu | 2 of 3 | 75.0 ± " in (folder / "report/summary.md").read_text()
+    assert r"my\_relu & 2 of 3 & 75.0 $\pm$ " in (folder / "report/summary.tex").read_text()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "no workdir is given"),
+        (["nowhere"], "holds no run.json"),
+        (["a", "--baseline=rel"], "did you mean 'relu'"),
+        (["a", "--layer=fc9"], "unknown layer"),
+        (["a", "--at_tasks=last"], "task numbers"),
+    ],
+)
+def test_bad_arguments_get_one_line(tmp_path, monkeypatch, arguments, message):
+    write_workdir(tmp_path / "a", {"relu": flat([0.7])})
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(SystemExit, match=message):
+        cli.report(arguments)
+
+
+@pytest.fixture(scope="module")
+def reproduced(easy_data, tmp_path_factory):
+    """Enough of the systems to call for every figure."""
+    workdir = tmp_path_factory.mktemp("reproduced")
+    flags = [f"--{name}={value}" for name, value in (SMALL | {"tasks": 12}).items()]
+    with pytest.MonkeyPatch.context() as patch:
+        own = f"--data={easy_data}", f"--workdir={workdir}", f"--config={','.join(SYSTEMS)}"
+        patch.setattr(sys, "argv", ["reproduce.py", *flags, *own, "--single_tasks=1"])
+        runpy.run_path(str(ROOT / "experiments/reproduce.py"), run_name="__main__")
+    return workdir
+
+
+def test_reproduce_draws_every_figure_into_one_self_contained_page(reproduced):
+    summary = pd.read_csv(reproduced / "report/summary.csv")
+    assert set(summary["system"]) == set(SYSTEMS) and (summary["seeds"] == 2).all()
+    page = (reproduced / "report/report.html").read_text()
+    links = re.findall(r'(?:src|href)="(.{5})', page)
+    assert all(link == "data:" or link[0] == "#" for link in links)
+    for suffix in ("png", "pdf"):
+        assert (
+            len(list(reproduced.glob(f"report/figures/*.{suffix}"))) == links.count("data:") == 15
+        )
+    assert "PAU ends above ReLU" in (reproduced / "report/claims.md").read_text()
+    assert load([reproduced])[1].epochs == 250
+    assert set(runpy.run_path(str(ROOT / "experiments/reproduce.py"))["CONFIGS"]) == set(RECIPES)
+
+
+def test_every_figure_names_its_data_and_protocol(reproduced):
+    results, single_task = load([reproduced])
+    for exhibit in [
+        *score_exhibits(results, single_task, summarise(results, "relu"), "relu"),
+        *diagnostic_exhibits(results, "conv2", [0, 11]),
+    ]:
+        assert results.source in " ".join(exhibit.figure.get_supxlabel().split())
+    assert "8 classes of easy" in results.source and "Protocol: short with" in results.source
+
+
+def test_the_report_needs_neither_training_code_nor_checkpoints(small_run, tmp_path):
+    small_run("rdbp", tasks=1, seeds=1)
+    shutil.rmtree(tmp_path / "work/rdbp/seed0/checkpoints")
+    code = "import sys; from rdbp_jax.cli import report; report(); assert 'jax' not in sys.modules"
+    done = subprocess.run([sys.executable, "-c", code, tmp_path / "work"], capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
+    assert (tmp_path / "work/report/figures/preactivations.pdf").exists()
