@@ -71,6 +71,13 @@ def test_a_claim_is_judged_by_its_interval(tmp_path, falls, expected):
     assert claims[["claim", "verdict"]].to_numpy().tolist() == [["ReLU loses plasticity", expected]]
 
 
+def test_a_system_that_mostly_diverges_does_not_keep_plasticity(tmp_path):
+    scores = flat(np.full(5, 0.9))
+    scores[2:, 30:] = np.nan
+    [claim] = judge_claims(*load([write_workdir(tmp_path / "a", {"pau": scores})])).itertuples()
+    assert claim[1:3] == ("PAU keeps plasticity", "not held") and claim.ours == "3 of 5 diverged"
+
+
 @pytest.mark.parametrize(
     ("other", "change", "message"),
     [

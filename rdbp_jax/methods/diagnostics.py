@@ -23,7 +23,7 @@ _FIRST_BIN = int(_OFFSET.view(np.int32)) >> _DROPPED_BITS
 
 def _histogram_edges() -> np.ndarray:
     bits = (_FIRST_BIN + np.arange(1, _BINS_A_SIDE, dtype=np.int32)) << _DROPPED_BITS
-    positive = np.append(bits.view(np.float32) - _OFFSET, np.inf)
+    positive = np.concatenate([bits.view(np.float32) - _OFFSET, [np.inf]])
     return np.concatenate([-positive[::-1], [0], positive])
 
 

@@ -32,6 +32,7 @@ class Claim(NamedTuple):
     measure: str
     values: pd.Series
     bar: float = 0.0
+    praises: str = ""  # A system that the claim says learns well.
 
 
 def verdict(found: Estimate, bar: float) -> str:
@@ -45,10 +46,15 @@ def judge_claims(results: Results, single_task: Results | None) -> pd.DataFrame:
     rows = []
     for claim in _claims(results, single_task):
         found = estimate(claim.values)
-        if not math.isnan(found.mean):
-            figure = found.text(scale=1, form="+z.1f")
-            row = claim.text, verdict(found, claim.bar), claim.measure, figure
-            rows.append((*row, f"above {claim.bar:g}", str(found.seeds)))
+        outcome, figure = verdict(found, claim.bar), found.text(scale=1, form="+z.1f")
+        lost = [run.metrics["diverged"].any() for run in results.of(claim.praises)]
+        if sum(lost) > len(lost) / 2:
+            # The survivors' scores would flatter it.
+            outcome, figure = "not held", f"{sum(lost)} of {len(lost)} diverged"
+        elif math.isnan(found.mean):
+            continue
+        row = claim.text, outcome, claim.measure, figure
+        rows.append((*row, f"above {claim.bar:g}", str(found.seeds)))
     return pd.DataFrame(rows, columns=["claim", "verdict", "measure", "ours", "needs", "seeds"])
 
 
@@ -58,7 +64,8 @@ def claims_note(results: Results) -> str:
         f"Early is tasks {early.start} to {early.stop - 1} and late is tasks {late[0]} to "
         f"{late[-1]}. Accuracies are in points. A claim held if the whole 95% interval, paired by "
         "seed, is above its bar, and did not if it is all below. The intervals are not corrected "
-        "for the number of claims, and leave out any seed that diverged."
+        "for the number of claims, and leave out any seed that diverged. A claim that a system "
+        "learns well did not hold if most of its seeds diverged."
     )
 
 
@@ -94,7 +101,10 @@ def _claims(results: Results, single_task: Results | None) -> Iterator[Claim]:
     yield Claim("Tanh's pre-activations spread out", f"fc1 std, {gain}", rise("tanh", spread))
     for name, system in (("Tanh", "tanh"), ("ReLUDown", "reludown"), ("PAU", "pau")):
         yield Claim(
-            f"{name} ends above ReLU", f"late, {system} - relu", late(system) - late("relu")
+            f"{name} ends above ReLU",
+            f"late, {system} - relu",
+            late(system) - late("relu"),
+            praises=system,
         )
         yield Claim(
             f"{name}'s pre-activations stay nearer zero than ReLU's",
@@ -112,10 +122,10 @@ def _claims(results: Results, single_task: Results | None) -> Iterator[Claim]:
         ("RDBP", "rdbp"),
         ("CBP", "cbp"),
     ):
-        yield Claim(f"{name} keeps plasticity", gain, rise(system), -POINTS)
+        yield Claim(f"{name} keeps plasticity", gain, rise(system), -POINTS, system)
     for name, system in (("RDBP", "rdbp"), ("CBP", "cbp")):
         text = f"{name} stays at the single-task level"
-        yield Claim(text, f"late {system} - single task", late(system) - line, -POINTS)
+        yield Claim(text, f"late {system} - single task", late(system) - line, -POINTS, system)
     for column in ("plasticity", "stability"):
         for name, system in (("CBP", "cbp"), ("generative replay", replay)):
             values = late("rdbp", column) - late(system, column)

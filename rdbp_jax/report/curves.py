@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 import pandas as pd
 from matplotlib import colormaps
 from matplotlib.axes import Axes
@@ -9,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from rdbp_jax.report.results import Results
-from rdbp_jax.report.statistics import divergence_note, estimate, interval, seed_means
+from rdbp_jax.report.statistics import divergence_note, divergences, estimate, interval, seed_means
 from rdbp_jax.report.style import add_legend, colours, new_figure, plain
 
 
@@ -47,6 +48,8 @@ def score_curves(
     if single_task:
         level = estimate(100 * single_task_scores(single_task))
         left.axhline(level.mean, color="black", linestyle=":", linewidth=1.4, label="single task")
+        low, high = left.get_ylim()
+        left.set_ylim(min(low, level.mean - 2), max(high, level.mean + 2))
     left.set_ylabel("Test accuracy (%)")
     add_legend(figure)
     return figure
@@ -105,17 +108,26 @@ def _panels(
     footnote = [sentence for sentence in footnote if sentence]
     figure, [row] = new_figure(1, len(titles), (10, 3.9), " ".join(footnote), sharey=sharey)
     palette = colours(results.names)
+    framed: dict[str, list[float]] = {column: [] for column in titles}
     for axes, (column, title) in zip(row, titles.items(), strict=True):
         for system in systems:
             # While a run is going, its leading seeds alone would give a ragged end.
             reached = min(len(run.metrics) for run in results.of(system))
             values = scales.get(column, 1) * results.by_seed(system, column).iloc[:reached]
             smooth = values.rolling(window, center=True, min_periods=1).mean()
-            draw_band(axes, smooth.where(values.notna()), system, palette[system])
+            smooth = smooth.where(values.notna())
+            draw_band(axes, smooth, system, palette[system])
+            # Before it diverges, a run's unbounded metrics would dwarf all the others.
+            if column in scales or not divergences(results, [system]):
+                framed[column] += smooth.mean(axis=1).dropna().tolist()
         axes.set_title(plain(title), fontsize=11)
         axes.set(xlabel="Task", xlim=(0, longest))
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
     for axes, column in zip(row, titles, strict=True):
+        # The means set the frame: the band of two or three seeds can be many times as tall.
+        means = np.concatenate(list(framed.values())) if sharey else np.array(framed[column])
+        if means.size and (room := 0.15 * np.ptp(means)):
+            axes.set_ylim(means.min() - room, means.max() + room)
         if column in scales:
             limit_percentages(axes)
     return figure

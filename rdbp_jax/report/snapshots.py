@@ -13,7 +13,7 @@ from rdbp_jax.report.results import Results, SavedRun
 from rdbp_jax.report.style import add_legend, colours, new_figure, plain
 from rdbp_jax.store.snapshots import read_arrays
 
-TAIL = 0.002
+TAIL = 0.02
 
 
 def runs_with(results: Results, system: str, array: str) -> list[SavedRun]:
@@ -36,7 +36,7 @@ def preactivations(
     tasks = nearest_tasks([run for group in runs.values() for run in group], wanted)
     note = (
         f"{results.source} Distributions of {layer}'s pre-activations, pooled over the seeds that "
-        f"did not diverge. Each row's axis leaves out at most {TAIL:.1%} of a panel at either end."
+        f"did not diverge. Each row's axis leaves out at most {TAIL:.0%} of a panel at either end."
     )
     size = (max(6, 0.6 + 2.3 * len(tasks)), 0.9 + 1.45 * len(systems))
     figure, grid = new_figure(len(systems), len(tasks), size, note, sharex="row")
@@ -47,7 +47,8 @@ def preactivations(
         cdfs = counts.cumsum(1)[:, :-1] / counts.sum(1, keepdims=True)
         ends = [np.interp([TAIL, 1 - TAIL], cdf, edges) for cdf in cdfs]
         # The saved bins are uneven, and the narrow ones noisy, so draw even ones.
-        even = np.linspace(np.min(ends), np.max(ends), 81)
+        room = 0.2 * np.ptp(ends)
+        even = np.linspace(np.min(ends) - room, np.max(ends) + room, 81)
         for axes, task, cdf in zip(row, tasks, cdfs, strict=True):
             shares = np.diff(np.interp(even, edges, cdf))
             axes.stairs(shares, even, fill=True, color=palette[system], alpha=0.85)

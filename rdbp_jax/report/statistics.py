@@ -72,5 +72,7 @@ def divergences(results: Results, systems: Sequence[str] | None = None) -> list[
 
 def divergence_note(results: Results, systems: Sequence[str] | None = None) -> str:
     """The same, short enough for the foot of a figure."""
-    lost = divergences(results, systems)
-    return " ".join(lost) if len(lost) < 3 else f"{len(lost)} runs diverged and drop out."
+    lost = {name: len(divergences(results, [name])) for name in systems or results.names}
+    shares = [f"{n} of {len(results.of(name))} for {name}" for name, n in lost.items() if n]
+    listed = ", ".join(shares[:3]) + (", and more" if len(shares) > 3 else "")
+    return f"Seeds that diverged drop out: {listed}." if shares else ""
