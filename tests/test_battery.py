@@ -15,6 +15,11 @@ from rdbp_jax.sweep import ChunkProgram
 every_recipe = pytest.mark.parametrize("config", RECIPES)
 
 
+def skip_diagnostics(monkeypatch):
+    """They double the time to compile. Only for programs that no other test shares."""
+    monkeypatch.setattr("rdbp_jax.sweep.Diagnostics", lambda hinge: Method())
+
+
 @every_recipe
 def test_it_learns_an_easy_stream(config, small_run):
     # Guessing gets a task's eight images right once in 256. The bar allows for a slow start.
@@ -45,6 +50,8 @@ def test_vmapped_with_every_float_swept_it_matches_its_solo_run(
     sweep = {name: [values[name]] for name in floats if name != "width"} | {"lr": [0.01, 0.002]}
     placement = scheduler.Placement(workers=1, batch=4)
     monkeypatch.setattr(scheduler.Placement, "for_default_device", lambda: placement)
+    if config != "rdbp":
+        skip_diagnostics(monkeypatch)
     compilations.clear()
     table = small_run(config, tasks=1, sweep=sweep)
 
@@ -66,9 +73,10 @@ def test_vmapped_with_every_float_swept_it_matches_its_solo_run(
         ("generative_replay", {"replay_fraction": 0}, "relu"),
     ],
 )
-def test_zero_strength_equals_the_baseline(config, off, baseline, small_run, tmp_path):
-    actual = small_run(config, set=off)
+def test_zero_strength_equals_the_baseline(config, off, baseline, small_run, tmp_path, monkeypatch):
     expected = small_run(baseline, workdir=tmp_path / "baseline")
+    skip_diagnostics(monkeypatch)
+    actual = small_run(config, set=off)
     np.testing.assert_allclose(actual["train_loss"], expected["train_loss"], atol=1e-5)
 
 

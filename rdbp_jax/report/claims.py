@@ -104,7 +104,7 @@ def _claims(results: Results, single_task: Results | None) -> Iterator[Claim]:
             f"{name} ends above ReLU",
             f"late, {system} - relu",
             late(system) - late("relu"),
-            praises=system,
+            praises=system if results.of("relu") else "",
         )
         yield Claim(
             f"{name}'s pre-activations stay nearer zero than ReLU's",
