@@ -1,4 +1,5 @@
 import functools
+import os
 
 import hypothesis
 import jax
@@ -7,6 +8,10 @@ import pytest
 from support import SHARED, SMALL, easy_images, write_classes
 
 import rdbp_jax
+
+# The suite mostly waits for the compiler, and its programs are too small to repay tuning.
+QUICK_COMPILING = " --xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true"
+os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + QUICK_COMPILING
 
 # As the runner does. A GPU would otherwise compare TF32 products with float32 tolerances.
 jax.config.update("jax_default_matmul_precision", "float32")
