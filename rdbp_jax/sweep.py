@@ -136,7 +136,7 @@ def _over_runs(run_chunk: Callable[..., Any], runs: int) -> Callable[..., Any]:
     if runs > 1:
         return jax.vmap(run_chunk, in_axes=(0, 0, 0, None, None, None), axis_name=RUN_AXIS)
 
-    # Even over one run, vmap makes XLA copy and transpose around each product: a third slower.
+    # Even over one run, vmap makes XLA copy and transpose around each product: 40% slower.
     def alone(*arguments: Any) -> Any:
         results = run_chunk(*jax.tree.map(lambda x: x[0], arguments[:3]), *arguments[3:])
         return jax.tree.map(lambda x: x[None], results)
