@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from rdbp_jax.learner import Learner, Method
     from rdbp_jax.models import ConvNet
     from rdbp_jax.runner import run
+    from rdbp_jax.trained import load
     from rdbp_jax.transforms import dbp, set_task
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "Learner",
     "Method",
     "dbp",
+    "load",
     "reludown",
     "reludown_mirrored",
     "run",
@@ -27,6 +29,7 @@ _MODULES = {
     "Learner": "learner",
     "Method": "learner",
     "dbp": "transforms",
+    "load": "trained",
     "reludown": "activations",
     "reludown_mirrored": "activations",
     "run": "runner",

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import jax
 import numpy as np
 
-from rdbp_jax.data import Dataset, task_classes
+from rdbp_jax.data import Dataset
 from rdbp_jax.learner import Params
 from rdbp_jax.scoring import LAGS
 
@@ -57,7 +57,7 @@ class Layout:
         ):
             for run, seed in enumerate(seeds):
                 for row, task in enumerate(wanted):
-                    for label, class_id in enumerate(task_classes(seed, task, dataset.classes)):
+                    for label, class_id in enumerate(dataset.task_classes(seed, task)):
                         buffer[run, row, label] = read(class_id)
         return train, tests
 

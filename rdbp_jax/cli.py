@@ -50,7 +50,11 @@ def _report_flags(values: flags.FlagValues) -> None:
 def define_experiment_flags(values: flags.FlagValues) -> None:
     """The flags that say what to train on, and where the results go."""
     own: dict[str, Any] = {"flag_values": values}
-    flags.DEFINE_string("data", None, "a folder of classes/N.npy; none: synthetic images", **own)
+    flags.DEFINE_string("data", None, "a folder, an archive or tfds:NAME; none: synthetic", **own)
+    flags.DEFINE_string("class_order", None, "Dohare's file of class numbers, a row a seed", **own)
+    flags.DEFINE_string("image_size", None, "of 8-bit images, as 64 or 48x64; default: 32", **own)
+    flags.DEFINE_float("pixel_range", None, "white minus black, for floats to rescale", **own)
+    flags.DEFINE_string("cache_dir", None, "default: ~/.cache/rdbp_jax", **own)
     flags.DEFINE_string("protocol", None, "default: demo without --data, paper with it", **own)
     for name in ("tasks", "epochs", "batch_size", "train_per_class", "test_per_class"):
         flags.DEFINE_integer(name, None, "overrides the protocol", **own)

@@ -41,16 +41,22 @@ class Console:
             for name, p in manifest["configs"].items()
         ]
         shape = "x".join(map(str, data["image_shape"]))
+        split, order = data["split"], ", in the given order" if data["class_order"] else ""
         cores = f", {command['workers']} cores" if command["device"] == "cpu" else ""
         lines += [
             (
                 "data",
-                f"{data['classes']} classes of {data['label']}; {shape}, std {data['std']:.3f}",
+                f"{data['classes']} classes of {data['label']}{order}; {shape}, mean "
+                f"{data['mean']:z.3f}, std {data['std']:.3f}, fingerprint {data['fingerprint']}",
+            ),
+            (
+                "split",
+                f"{split['train']} + {split['test']} images a class, testing on "
+                f"{split['test_from']}{split['note'] and '; '}{split['note']}",
             ),
             (
                 "protocol",
                 f"{manifest['protocol']['label']}: {command['tasks']} tasks, "
-                f"{sizes['train_per_class']} + {sizes['test_per_class']} images a class, "
                 f"{sizes['epochs']} epochs, batch {sizes['batch_size']}",
             ),
             ("seeds", f"{seeds[0]} to {seeds[-1]}" if len(seeds) > 1 else str(seeds[0])),
@@ -60,8 +66,12 @@ class Console:
         self.say("\n".join(f"{name:<9} {text}" for name, text in lines) + "\n")
 
     def begin(self, done: int, total: int) -> None:
-        """Start counting. The unit is one task of one run."""
+        """Start counting, or correct the count. The unit is one task of one run."""
+        started, shift = self._total > 0, done - self._done
         self._done, self._total = done, total
+        if started:
+            self._marks = collections.deque(((t, n + shift) for t, n in self._marks), maxlen=1000)
+            return
         if done:
             self.say(f"Resuming: {done} of {total} tasks are done, counting every run.")
         if not self._quiet and (sys.stdout.isatty() or "ipykernel" in sys.modules):
@@ -85,7 +95,8 @@ class Console:
             self._done += len(metrics["diverged"])
             for name in ("plasticity", "stability"):
                 recent = self._recent.setdefault(name, collections.deque(maxlen=RECENT_TASKS))
-                recent.extend(metrics[name][np.isfinite(metrics[name]) & ~metrics["diverged"]])
+                scores = metrics.get(name, np.nan) + np.where(metrics["diverged"], np.nan, 0)
+                recent.extend(scores[np.isfinite(scores)])
         # The oldest third is left out of the pace, since other configs were still compiling then.
         then, done_then = self._marks[len(self._marks) // 3]
         self._marks.append((now, self._done))

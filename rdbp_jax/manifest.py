@@ -8,7 +8,7 @@ from typing import Any
 import jax
 
 from rdbp_jax import kernels
-from rdbp_jax.plan import Plan
+from rdbp_jax.plan import Grid
 from rdbp_jax.protocol import Protocol
 from rdbp_jax.scheduler import Placement
 from rdbp_jax.store.workdir import FORMAT, Manifest
@@ -17,13 +17,13 @@ LIBRARIES = ("rdbp_jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "
 
 
 def describe_command(
-    plan: Plan, protocol: Protocol, data: dict[str, Any], placement: Placement
+    grid: Grid, protocol: Protocol, data: dict[str, Any], placement: Placement
 ) -> Manifest:
     command = {
-        "configs": list(plan.parameters),
+        "configs": list(grid.parameters),
         "tasks": protocol.tasks,
-        "seeds": sorted({run.seed for run in plan.runs}),
-        "sweep": _swept_values(plan),
+        "seeds": list(grid.seeds),
+        "sweep": _swept_values(grid),
         "device": jax.devices()[0].device_kind,
         "workers": placement.workers,
         "kernel_path": kernels.default_path(),
@@ -33,15 +33,15 @@ def describe_command(
         "format": FORMAT,
         "data": data,
         "protocol": {"name": protocol.name, "label": protocol.label, "sizes": protocol.identity},
-        "set": plan.settings,
-        "configs": plan.parameters,
+        "set": grid.settings,
+        "configs": grid.parameters,
         "commands": [command],
     }
 
 
-def _swept_values(plan: Plan) -> Mapping[str, Sequence[Any]]:
+def _swept_values(grid: Grid) -> Mapping[str, Sequence[Any]]:
     values: dict[str, list[Any]] = {}
-    for name, value in dict.fromkeys(item for run in plan.runs for item in run.swept):
+    for name, value in dict.fromkeys(item for _, swept in grid.cells for item in swept):
         values.setdefault(name, []).append(value)
     return values
 

@@ -2,7 +2,8 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rdbp_jax.configs import Config, Value
@@ -10,6 +11,8 @@ from rdbp_jax.errors import unknown_name
 from rdbp_jax.protocol import Protocol
 from rdbp_jax.store.workdir import RESERVED_COLUMNS
 from rdbp_jax.sweep import Group
+
+MOST_RUNS = 20_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,42 +28,59 @@ class Run:
         return self.group.config.name
 
 
+Swept = tuple[tuple[str, Value], ...]
+
+
 @dataclasses.dataclass(frozen=True)
-class Plan:
-    runs: list[Run]
+class Grid:
+    cells: list[tuple[Config, Swept]]
+    seeds: Sequence[int]
     settings: dict[str, Value]  # The --set values, in their parameters' types.
     parameters: dict[str, dict[str, Value]]  # By config, before any sweep.
 
-
-def make_plan(
-    configs: Sequence[Config],
-    protocol: Protocol,
-    image_shape: tuple[int, ...],
-    seeds: Iterable[int],
-    settings: Mapping[str, Any],
-    sweep: Mapping[str, Sequence[Any]],
-) -> Plan:
-    _check_names(configs, settings, sweep)
-    plan = Plan([], {}, {})
-    for config in configs:
-        given = {k: config.convert(k, v) for k, v in settings.items() if k in config.defaults}
-        from_protocol = {"width": protocol.width, "speed": protocol.speed}
-        values = {k: from_protocol.get(k, v) for k, v in config.defaults.items()} | given
-        plan.settings.update(given)
-        plan.parameters[config.name] = values
-
-        axes = [
-            list(dict.fromkeys((name, config.convert(name, value)) for value in sweep[name]))
-            for name in sorted(sweep.keys() & values.keys())
-        ]
-        for swept in itertools.product(*axes):
-            group = Group(config, tuple((values | dict(swept)).items()), (), protocol, image_shape)
+    def runs(self, protocol: Protocol, image_shape: tuple[int, ...]) -> list[Run]:
+        """Each recipe sees each cell's values as plain numbers once, and can refuse them."""
+        # The loop does not depend on the number of tasks, so a longer run reuses its compilation.
+        per_task = dataclasses.replace(protocol, tasks=1)
+        runs: list[Run] = []
+        for config, swept in self.cells:
+            values = self.parameters[config.name] | dict(swept)
+            group = Group(config, tuple(values.items()), (), per_task, image_shape)
             group.check()
             for name, value in swept:
                 if isinstance(value, float):
                     group = group.tracing(name)
-            plan.runs.extend(Run(group, swept, seed) for seed in seeds)
-    return plan
+            runs += (Run(group, swept, seed) for seed in self.seeds)
+        return runs
+
+
+def make_grid(
+    configs: Sequence[Config],
+    protocol: Protocol,
+    seeds: Sequence[int],
+    settings: Mapping[str, Any],
+    sweep: Mapping[str, Sequence[Any]],
+) -> Grid:
+    _check_names(configs, settings, sweep)
+    cells = sum(math.prod(len(sweep[k]) for k in sweep.keys() & c.defaults) for c in configs)
+    if cells * len(seeds) > MOST_RUNS:
+        raise ValueError(
+            f"that is {cells * len(seeds):,} runs, and one command takes at most {MOST_RUNS:,}: "
+            "give fewer seeds or values now, and add the others with a later command"
+        )
+    grid = Grid([], seeds, {}, {})
+    for config in configs:
+        given = {k: config.convert(k, v) for k, v in settings.items() if k in config.defaults}
+        from_protocol = {"width": protocol.width, "speed": protocol.speed}
+        values = {k: from_protocol.get(k, v) for k, v in config.defaults.items()} | given
+        grid.settings.update(given)
+        grid.parameters[config.name] = values
+        axes = [
+            list(dict.fromkeys((name, config.convert(name, value)) for value in sweep[name]))
+            for name in sorted(sweep.keys() & values.keys())
+        ]
+        grid.cells.extend((config, swept) for swept in itertools.product(*axes))
+    return grid
 
 
 def _check_names(

@@ -9,7 +9,7 @@ from typing import Self
 import filelock
 import numpy as np
 
-from rdbp_jax.data import task_classes
+from rdbp_jax.data import Dataset
 from rdbp_jax.plan import Run
 from rdbp_jax.state import RunState
 from rdbp_jax.store.checkpoints import Checkpoints, Damaged
@@ -25,16 +25,19 @@ CHECKPOINT_SECONDS = 45.0
 class Recorder:
     """Owns a run's folder from entry to exit."""
 
-    def __init__(self, workdir: Path, run: Run, classes: int, tasks: int) -> None:
+    def __init__(self, workdir: Path, run: Run, dataset: Dataset, tasks: int) -> None:
         self.folder = run_folder(workdir, run.config, run.swept, run.seed)
         self._run = run
-        self._classes = classes
+        self._dataset = dataset
         self._tasks = tasks
         self._lock = filelock.FileLock(self.folder / ".lock", blocking=False)
         self._metrics = Table(self.folder / METRICS)
         self._timing = Table(self.folder / TIMING)
         self._checkpoints = Checkpoints(self.folder / "checkpoints")
+        self._unwritten: list[tuple[Row, Row]] = []
         self._unsaved: RunState | None = None
+        self.done = 0
+        self.repeated_tasks = 0  # That an earlier process had trained past its last checkpoint.
         self._saved_at = time.monotonic()
 
     def __enter__(self) -> Self:
@@ -45,6 +48,7 @@ class Recorder:
             raise ValueError(
                 f"another process is training {self.folder}: wait for it, or choose other seeds"
             ) from None
+        self.done = min(self._tasks, max(self._checkpoints.steps(), default=0))
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -56,6 +60,7 @@ class Recorder:
         rows, steps = len(self._metrics.read()), self._checkpoints.steps()
         # Equal counts: the run ended cleanly. No checkpoint: the user has cleared them away.
         if rows > tasks or (rows == tasks and not steps):
+            self.done = tasks
             return None
         state = self._last_good_state([step for step in steps if step <= rows], say)
         if state is None and (rows or any(steps)):
@@ -70,29 +75,45 @@ class Recorder:
             self._checkpoints.discard_after(-1)
             self._checkpoints.save(0, state)
         self._checkpoints.discard_after(state.tasks)
+        self.repeated_tasks, self._saved_at = rows - state.tasks, time.monotonic()
+        self.done = state.tasks
         for table in (self._metrics, self._timing):
-            table.keep_first(state.tasks)
+            table.keep_tasks_before(state.tasks)
         return state if state.tasks < tasks else None
 
     def record(
         self, tasks: range, metrics: dict[str, np.ndarray], state: RunState, seconds: float
     ) -> None:
-        """Write a chunk's metrics. Its checkpoint comes later, so a crash can only repeat it."""
-        rows = []
+        """Take a chunk's results, with the seconds that each of its tasks took."""
         for index, task in enumerate(tasks):
             values = {name: column[index] for name, column in metrics.items()}
-            rows.append(self._row(task, {k: v for k, v in values.items() if v.ndim == 0}))
+            row = self._row(task, {k: v for k, v in values.items() if v.ndim == 0})
+            timing = {"task": str(task), "seconds": "" if values["diverged"] else f"{seconds:.4g}"}
+            self._unwritten.append((row, timing))
             if (is_snapshot_task(task) or task == self._tasks - 1) and not values["diverged"]:
                 arrays = {k: v for k, v in values.items() if v.ndim > 0}
                 write_arrays(snapshot_path(self.folder, task), arrays)
-        self._metrics.append(rows)
-        self._timing.append([{"task": str(task), "seconds": f"{seconds:.4g}"} for task in tasks])
-        self._unsaved = state
+        self._unsaved, self.done = state, state.tasks
 
-    def save(self, only_if_due: bool = False) -> None:
-        due = time.monotonic() - self._saved_at >= CHECKPOINT_SECONDS
-        if self._unsaved is not None and (due or not only_if_due):
-            state, self._unsaved = self._unsaved, None
+    @property
+    def save_is_due(self) -> bool:
+        if self._unsaved is None:
+            return False
+        overdue = time.monotonic() - self._saved_at >= CHECKPOINT_SECONDS
+        return overdue or self._unsaved.tasks == self._tasks
+
+    def write_rows(self) -> None:
+        if self._unwritten:
+            metrics, timing = zip(*self._unwritten, strict=True)
+            self._metrics.append(metrics)
+            self._unwritten = []
+            self._timing.append(timing)
+
+    def save(self) -> None:
+        """The rows go first, so a crash between the two can only repeat tasks."""
+        state, self._unsaved = self._unsaved, None
+        if state is not None:
+            self.write_rows()
             self._checkpoints.save(state.tasks, state)
             self._saved_at = time.monotonic()
 
@@ -107,7 +128,7 @@ class Recorder:
 
     def _row(self, task: int, metrics: dict[str, np.ndarray]) -> Row:
         run, diverged = self._run, bool(metrics.pop("diverged"))
-        class_a, class_b = task_classes(run.seed, task, self._classes)
+        class_a, class_b = self._dataset.task_classes(run.seed, task)
         place = {"seed": run.seed, "task": task, "class_a": class_a, "class_b": class_b}
         row = {k: str(v) for k, v in {"config": run.config, **dict(run.swept), **place}.items()}
         row |= dict.fromkeys(SCORES, "") | {"diverged": str(int(diverged))}

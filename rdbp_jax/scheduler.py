@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import os
+import sys
 from collections import Counter
 from collections.abc import Mapping
 
@@ -17,10 +18,11 @@ ACCELERATOR_BATCH = 40
 
 @dataclasses.dataclass(frozen=True)
 class Placement:
-    """How many batches of runs train at once, and the most runs in a vmapped batch."""
+    """How runs share the machine."""
 
-    workers: int
-    batch: int
+    workers: int  # How many batches of runs train at once.
+    batch: int  # The most runs in a vmapped batch.
+    wave: int = sys.maxsize  # The most runs whose states the host holds at once.
 
     @classmethod
     def for_default_device(cls) -> "Placement":
@@ -84,9 +86,10 @@ class Scheduler:
                 del self._next_task[run]
         return Job(runs, range(first, end))
 
-    def finished(self, job: Job, seconds: float) -> None:
+    def finished(self, job: Job, seconds: float | None) -> None:
         self._open_jobs.subtract(job.runs)
-        self._task_seconds[job.group] = seconds / len(job.tasks)
+        if seconds is not None:
+            self._task_seconds[job.group] = seconds / len(job.tasks)
 
     def _chunk_length(self, group: Group) -> int:
         """Results do not depend on it, so it can follow the clock."""

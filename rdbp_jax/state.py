@@ -25,5 +25,22 @@ class RunState(NamedTuple):
     def tasks(self) -> int:
         return len(jax.tree.leaves(self.heads)[0])
 
-    def advanced(self, carry: Carry, new_heads: Params) -> "RunState":
-        return RunState(carry, jax.tree.map(lambda *h: np.concatenate(h), self.heads, new_heads))
+
+class GrowingRun:
+    """A run under way. Its heads fill one buffer, so a task costs the same however late it is."""
+
+    def __init__(self, state: RunState, tasks: int) -> None:
+        self._heads = RunState.blank(state.carry, tasks).heads
+        self.state = RunState.blank(state.carry)
+        self.advance(state.carry, state.heads)
+
+    def advance(self, carry: Carry, new_heads: Params) -> RunState:
+        """Earlier states stay as they were, since rows are only ever added."""
+        start = self.state.tasks
+
+        def extended(buffer: np.ndarray, rows: np.ndarray) -> np.ndarray:
+            buffer[start : start + len(rows)] = rows
+            return buffer[: start + len(rows)]
+
+        self.state = RunState(carry, jax.tree.map(extended, self._heads, new_heads))
+        return self.state

@@ -54,6 +54,10 @@ class Group:
     def columns(self, seed: int, swept: Mapping[str, Value]) -> Columns:
         return np.uint32(seed), {name: np.float32(swept[name]) for name in self.traced}
 
+    def any_columns(self) -> Columns:
+        """Of the right types, for reading shapes."""
+        return self.columns(0, dict.fromkeys(self.traced, 0.0))
+
     def check(self) -> None:
         """Lets the recipe, the model and the methods refuse their values, without compiling."""
         carry_shapes(self)
@@ -71,7 +75,7 @@ class Group:
 
 @functools.lru_cache(256)
 def carry_shapes(group: Group) -> loop.Carry:
-    return jax.eval_shape(group.start, group.columns(0, dict.fromkeys(group.traced, 0.0)))
+    return jax.eval_shape(group.start, group.any_columns())
 
 
 def first_carry(group: Group, columns: Columns) -> loop.Carry:
@@ -124,7 +128,7 @@ class ChunkProgram:
             jax.ShapeDtypeStruct(layout.tests_shape(self._runs), jnp.float32),
             rows(carry.net.params[HEAD], self._runs, layout.slot_count),
         )
-        columns = rows(group.columns(0, dict.fromkeys(group.traced, 0.0)), self._runs)
+        columns = rows(group.any_columns(), self._runs)
         slots = jax.ShapeDtypeStruct((layout.capacity, len(LAGS)), jnp.int32)
         return jax.jit(_over_runs(run_chunk, self._runs), donate_argnums=0).lower(
             rows(carry, self._runs), chunk, columns, slots, np.int32(0), np.int32(0)

@@ -15,7 +15,7 @@ from rdbp_jax.data import Dataset
 from rdbp_jax.loop import Chunk
 from rdbp_jax.plan import Run
 from rdbp_jax.scheduler import Job
-from rdbp_jax.state import RunState
+from rdbp_jax.state import GrowingRun, RunState
 from rdbp_jax.sweep import chunk_program, stack
 
 
@@ -23,15 +23,17 @@ class Outcome(NamedTuple):
     job: Job
     states: dict[Run, RunState]
     metrics: dict[Run, dict[str, np.ndarray]]  # Each with a row a task.
-    seconds: float  # On the device: loading and compiling are left out.
+    seconds: float | None  # On the device, without loading and compiling. None: nothing trained.
 
 
 class Workers:
-    def __init__(self, dataset: Dataset, states: Mapping[Run, RunState], count: int) -> None:
+    def __init__(
+        self, dataset: Dataset, states: Mapping[Run, RunState], tasks: int, count: int
+    ) -> None:
         self._dataset = dataset
         self._count = count
         self.stopping = False
-        self._states = dict(states)
+        self._runs = {run: GrowingRun(state, tasks) for run, state in states.items()}
         self._last_job: dict[Run, Future[Outcome]] = {}
         self._open: list[Future[Outcome]] = []
         self._loaders = ThreadPoolExecutor(count, "load")
@@ -80,7 +82,9 @@ class Workers:
         program = None if self.stopping else chunk_program(group, len(job.runs))
         if program is None or self.stopping:  # A stop may also come while it compiles.
             raise _Dropped
-        before = [self._states[run] for run in job.runs]
+        before = [self._runs[run].state for run in job.runs]
+        if all(state.carry.diverged for state in before):
+            return self._passed_over(job)
         heads = stack([layout.heads(state.heads, job.tasks) for state in before])
         train, tests = jax.block_until_ready(images.result())
         arguments = (
@@ -95,10 +99,20 @@ class Workers:
         results = jax.device_get(program(*arguments))
         outcome = Outcome(job, {}, {}, time.perf_counter() - started)
 
-        for index, (run, state) in enumerate(zip(job.runs, before, strict=True)):
+        for index, run in enumerate(job.runs):
             carry, *by_task = jax.tree.map(lambda x, index=index: np.array(x[index]), results)
             heads, outcome.metrics[run] = jax.tree.map(lambda x: x[: len(job.tasks)], by_task)
-            self._states[run] = outcome.states[run] = state.advanced(carry, heads)
+            outcome.states[run] = self._runs[run].advance(carry, heads)
+        return outcome
+
+    def _passed_over(self, job: Job) -> Outcome:
+        """Runs that have diverged get their empty rows without training."""
+        outcome = Outcome(job, {}, {}, None)
+        for run in job.runs:
+            carry = self._runs[run].state.carry
+            blank = RunState.blank(carry, len(job.tasks)).heads
+            outcome.states[run] = self._runs[run].advance(carry, blank)
+            outcome.metrics[run] = {"diverged": np.ones(len(job.tasks), bool)}
         return outcome
 
 

@@ -11,6 +11,7 @@ import optax
 
 import rdbp_jax
 from rdbp_jax import loop, set_task
+from rdbp_jax.data import Dataset, choose_split, open_source
 from rdbp_jax.learner import Batch, Context, Net
 from rdbp_jax.models import LAYERS
 from rdbp_jax.store.checkpoints import Checkpoints
@@ -43,6 +44,11 @@ def write_classes(folder, images, dtype=np.float32):
     for number, pixels in enumerate(images):
         np.save(folder / "classes" / f"{number}.npy", pixels.transpose(0, 3, 1, 2).astype(dtype))
     return folder
+
+
+def open_dataset(data, train, test, pixel_range=None, **options):
+    source = open_source(data, **options)
+    return Dataset(source, choose_split(source, train, test), pixel_range)
 
 
 def relative_error(actual, expected):
@@ -95,3 +101,10 @@ class Tiny(nn.Module):
 def tiny(lr=0.1, decrease=0.5, speed=1.05):
     scale = rdbp_jax.dbp(("body", "head"), decrease, speed, steps_per_task=None)
     return rdbp_jax.Learner(Tiny(), optax.chain(scale, optax.sgd(lr, 0.9)))
+
+
+def striped_images():
+    """Four classes from whole-number arithmetic, so the same on any machine, and compressible."""
+    label, example, y, x, colour = np.indices((4, 16, 32, 32, 3))
+    stripes = (x * (label % 2) + y * (label // 2) + example) // 2 % 2
+    return np.float32(stripes - 0.5 + (colour == label) - 0.25) / 4

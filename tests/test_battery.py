@@ -7,7 +7,7 @@ from support import SMALL, metrics_files, saved_arrays
 
 from rdbp_jax import ConvNet, Learner, Method, scheduler
 from rdbp_jax.configs import find_config
-from rdbp_jax.plan import make_plan
+from rdbp_jax.plan import make_grid
 from rdbp_jax.protocol import choose_protocol
 from rdbp_jax.recipes import RECIPES
 from rdbp_jax.sweep import ChunkProgram
@@ -107,5 +107,6 @@ def test_the_check_for_convolutions_can_fail():
 
 def chunk_text(config):
     sizes = {k: v for k, v in SMALL.items() if k not in ("protocol", "seeds")} | {"tasks": 1}
-    [run] = make_plan([config], choose_protocol("short", **sizes), (32, 32, 3), [0], {}, {}).runs
+    protocol = choose_protocol("short", **sizes)
+    [run] = make_grid([config], protocol, [0], {}, {}).runs(protocol, (32, 32, 3))
     return ChunkProgram(run.group, 1).lower().as_text()

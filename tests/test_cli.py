@@ -39,7 +39,7 @@ def test_a_run_says_what_it_is_and_ends_with_a_table_and_a_plot(tmp_path):
     assert (process.returncode, err) == (0, "")
     header, _, summary = out.partition("Compiling")
     starts = [line.split()[0] for line in header.strip().splitlines()]
-    assert starts == ["config", "data", "protocol", "seeds", "device", "workdir"]
+    assert starts == ["config", "data", "split", "protocol", "seeds", "device", "workdir"]
     assert "synthetic" in header and "synthetic" in summary and "short with" in summary
     assert "6/6 tasks, plasticity" in summary and "\r" not in out
     assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")
@@ -95,7 +95,16 @@ def test_help_lists_configs_and_their_parameters(capsys):
         ("--set=lr=nan", "lr must be"),
         ("--set=lr=0.1 --sweep=lr=1,2", "both set and swept"),
         ("--sweep=decrease=0.1,0.3", "at most 0.2"),
-        ("--data=nowhere", "not a folder"),
+        ("--data=nowhere", "does not exist"),
+        ("--data=.", "no images in a known layout"),
+        ("--data=tfds:no_such_set --seeds=0", "seeds must"),
+        ("--class_order=nowhere", "not a file"),
+        ("--image_size=big", "image_size must"),
+        ("--image_size=64", "not resized"),
+        ("--pixel_range=0", "pixel_range must be positive"),
+        ("--width=1000", "too much for this machine"),
+        ("--tasks=2000000000", "too much for this machine"),
+        ("--seeds=1000000000", "at most 20,000"),
         ("--train_per_class=700", "too few"),
         ("rdbp", "unexpected argument"),
     ],

@@ -5,15 +5,14 @@ from hypothesis import strategies as st
 from support import tiny
 
 from rdbp_jax.configs import find_config
-from rdbp_jax.plan import make_plan
+from rdbp_jax.plan import make_grid
 from rdbp_jax.protocol import PROTOCOLS
 from rdbp_jax.scheduler import CHUNK_SECONDS, Placement, Scheduler
 
 
 def runs(count):
-    return make_plan(
-        [find_config(tiny)], PROTOCOLS["short"], (32, 32, 3), range(count), {}, {}
-    ).runs
+    short = PROTOCOLS["short"]
+    return make_grid([find_config(tiny)], short, range(count), {}, {}).runs(short, (32, 32, 3))
 
 
 def jobs(done, tasks, placement, seconds_a_task):

@@ -1,11 +1,14 @@
 import json
+import os
 import shutil
 
 import filelock
+import numpy as np
 import pytest
 from support import easy_images, metrics_files, tiny, write_classes
 
-from rdbp_jax import recorder
+from rdbp_jax import memory, recorder, workers
+from rdbp_jax.data import dataset
 from rdbp_jax.store.checkpoints import Checkpoints
 from rdbp_jax.store.table import Table
 
@@ -49,6 +52,29 @@ def test_changed_data_is_refused_and_moved_data_is_not(small_run, easy_data, tmp
         small_run(tiny, data=write_classes(tmp_path / "other", easy_images(noise=0.2)))
 
 
+def test_one_changed_pixel_is_refused_in_a_source_too_large_to_read_first(
+    small_run, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(dataset, "SAMPLE_IMAGES", 0)
+    monkeypatch.setattr(dataset, "CHECKED_AHEAD_BYTES", 0)
+    images = easy_images()
+    small_run(tiny, data=write_classes(tmp_path / "data", images), tasks=4)
+    before = metrics_files(tmp_path)
+    images[5, 6, 7, 8, 0] += 0.004
+    write_classes(tmp_path / "data", images)  # Classes 6 and 7 are now the newest, and read first.
+    with pytest.raises(ValueError, match=r"training images in .*5\.npy are not those"):
+        small_run(tiny, data=tmp_path / "data", tasks=8, seeds=1)
+    after = metrics_files(tmp_path)
+    assert all(after[file].startswith(rows) for file, rows in before.items())
+
+
+def test_results_without_their_manifest_are_not_adopted(small_run, tmp_path):
+    small_run(tiny)
+    (tmp_path / "work/run.json").unlink()
+    with pytest.raises(ValueError, match="their settings are unknown"):
+        small_run(tiny, epochs=9)
+
+
 def test_the_default_workdir_follows_the_identity(small_run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     first, longer, other = (
@@ -81,6 +107,53 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(small_run, tmp_path, 
     largest.write_bytes(damage(largest.read_bytes()))
     small_run("rdbp", tasks=6, quiet=False)
     assert "task 4 of" in capsys.readouterr().out
+    assert metrics_files(tmp_path / "work") == metrics_files(tmp_path / "whole")
+
+
+@pytest.mark.parametrize("writes", range(0, 25, 4))
+def test_a_full_disk_stops_the_run_and_loses_nothing(small_run, tmp_path, monkeypatch, writes):
+    fsync, left = os.fsync, iter(range(writes))
+
+    def fills_up(descriptor):
+        if next(left, None) is None:
+            raise OSError(28, "No space left on device")
+        fsync(descriptor)
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match=r"cannot write .*No space"):
+        patch.setattr(recorder, "CHECKPOINT_SECONDS", 0)
+        patch.setattr(os, "fsync", fills_up)
+        small_run(tiny, tasks=40)
+    small_run(tiny, tasks=40)
+    small_run(tiny, tasks=40, workdir=tmp_path / "whole")
+    assert metrics_files(tmp_path / "work") == metrics_files(tmp_path / "whole")
+
+
+def test_a_checkpoint_that_cannot_be_saved_stops_the_run(tmp_path):
+    resource = pytest.importorskip("resource")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, limits[1]))
+    try:
+        with pytest.raises(OSError, match="cannot save a checkpoint"):
+            Checkpoints(tmp_path).save(1, {"a": np.random.default_rng(0).random(2**19)})
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not Checkpoints(tmp_path).steps()
+
+
+def test_runs_that_do_not_fit_in_memory_together_go_in_waves(small_run, tmp_path, monkeypatch):
+    small_run(tiny, seeds=5, workdir=tmp_path / "whole")
+    waves, start = [], workers.Workers.__init__
+
+    def watched(self, dataset, states, *rest):
+        waves.append(len(states))
+        start(self, dataset, states, *rest)
+
+    monkeypatch.setattr(workers.Workers, "__init__", watched)
+    monkeypatch.setattr(memory, "needs", lambda *_: memory.Needs(10**10, 0, 0))
+    monkeypatch.setattr(memory, "host_bytes", lambda: 32 * 10**9)
+    monkeypatch.setattr(memory, "_device_bytes", lambda: None)
+    small_run(tiny, seeds=5)
+    assert waves == [2, 2, 1]
     assert metrics_files(tmp_path / "work") == metrics_files(tmp_path / "whole")
 
 

@@ -5,22 +5,20 @@ from pathlib import Path
 
 import numpy as np
 
+from rdbp_jax.data.pixels import as_pixels, channels_last, fit
+from rdbp_jax.data.source import MOST_CLASSES, Size, Source, refuse_beyond
 
-class DohareFolder:
-    """Each file holds one class as ``[example, channel, height, width]`` floats."""
 
-    generator: str | None = None
+def is_class_file(file: Path) -> bool:
+    return bool(re.fullmatch(r"[0-9]+\.npy", file.name))
 
-    def __init__(self, path: Path) -> None:
-        if not path.is_dir():
-            raise ValueError(f"{path} is not a folder: give one that holds classes/0.npy, ...")
-        path = path.resolve()
-        folder = path / "classes" if (path / "classes").is_dir() else path
-        files = {
-            int(file.stem): file
-            for file in folder.iterdir()
-            if re.fullmatch(r"[0-9]+\.npy", file.name)
-        }
+
+class DohareFolder(Source):
+    """Each file holds one class. They are read where they lie, as tasks need them."""
+
+    def __init__(self, folder: Path, size: Size) -> None:
+        files = {int(file.stem): file for file in folder.iterdir() if is_class_file(file)}
+        refuse_beyond(MOST_CLASSES, len(files), "classes", folder)
         if len(files) < 2:
             raise ValueError(f"{folder} needs at least two classes, named 0.npy, 1.npy, ...")
         if missing := sorted(set(range(len(files))) - set(files)):
@@ -29,23 +27,31 @@ class DohareFolder:
             )
         self.label = (folder.parent if folder.name == "classes" else folder).name
         self._files = [files[number] for number in range(len(files))]
-        shapes = [self._map(file).shape for file in self._files]
-        for file, shape in zip(self._files, shapes, strict=True):
-            if shape[1:] != shapes[0][1:]:
+        self._size = size
+        self.sizes, kinds = [], []
+        for file in self._files:
+            images = self._map(file)
+            self.sizes.append(len(images))
+            numbers = "floats" if images.dtype.kind == "f" else "8-bit pixels"
+            kinds.append(f"{'x'.join(map(str, images.shape[1:]))} images as {numbers}")
+            if kinds[-1] != kinds[0]:
                 raise ValueError(
-                    f"{file} holds {shape[1:]} images, but {self._files[0].name} holds "
-                    f"{shapes[0][1:]}: give every class the same size"
+                    f"{file} holds {kinds[-1]}, but {self._files[0].name} holds {kinds[0]}: "
+                    "save every class alike"
                 )
-        self.sizes = [shape[0] for shape in shapes]
-        self.image_shape: tuple[int, ...] = (*shapes[0][2:], shapes[0][1])
+        blank = self.read(0, np.arange(0))
+        self.image_shape, self.dtype = blank.shape[1:], blank.dtype
 
     def read(self, class_id: int, examples: np.ndarray) -> np.ndarray:
         # Mapped afresh each time: pages of a map that stayed open would count as our memory.
         file = self._files[class_id]
-        planar = self._map(file)[examples].astype(np.float32, copy=False)
-        if not np.isfinite(planar).all():
-            raise ValueError(f"{file} holds NaN or infinite pixels: write or download it again")
-        return np.stack(list(planar.swapaxes(0, 1)), axis=-1)
+        return fit(as_pixels(self._map(file)[examples], file), self._size)
+
+    def place(self, class_id: int) -> str:
+        return str(self._files[class_id])
+
+    def newest_first(self) -> list[int]:
+        return sorted(range(len(self._files)), key=lambda c: -self._files[c].stat().st_ctime_ns)
 
     @staticmethod
     def _map(file: Path) -> np.ndarray:
@@ -55,13 +61,4 @@ class DohareFolder:
             raise ValueError(
                 f"{file} is not a whole NumPy array ({error}): write or download it again"
             ) from error
-        if images.ndim != 4 or images.shape[1] not in (1, 3):
-            raise ValueError(
-                f"{file} has shape {images.shape}: save [example, channel, height, width], "
-                "such as (700, 3, 32, 32)"
-            )
-        if images.dtype.kind != "f":
-            raise ValueError(
-                f"{file} holds {images.dtype}: save floats, pixel / 255 minus the mean image"
-            )
-        return np.asarray(images)
+        return channels_last(np.asarray(images), file)

@@ -8,15 +8,18 @@ a smooth background, its own tint and grain.
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from rdbp_jax.data.source import Source
+
 CLASSES, EXAMPLES, SIZE = 1000, 700, 32
 VOCABULARY, PARTS, CLUTTER = 48, 3, 3
 
 
-class Synthetic:
+class Synthetic(Source):
     label = "synthetic images"
-    image_shape: tuple[int, ...] = (SIZE, SIZE, 3)
+    image_shape = (SIZE, SIZE, 3)
+    dtype = np.dtype(np.float32)
     # Workdirs are bound to this name: images drawn any other way need a new one.
-    generator: str | None = "blobs-1"
+    generator = "blobs-1"
 
     def __init__(self) -> None:
         self.sizes = [EXAMPLES] * CLASSES

@@ -10,6 +10,7 @@ from rdbp_jax.store.table import Table
 from rdbp_jax.store.workdir import (
     METRICS,
     SINGLE_TASK,
+    conditions,
     differences,
     read_manifest,
     run_folders,
@@ -42,7 +43,7 @@ def load(workdirs: Sequence[Path]) -> tuple[Results, Results | None]:
 
 def _read(workdir: Path) -> Results:
     manifest = read_manifest(workdir)
-    folders = [f for f in run_folders(workdir, manifest) if Table(f / METRICS).read()]
+    folders = [f for f in run_folders(workdir, manifest) if Table(f / METRICS).has_rows()]
     return Results(manifest, [read_run(folder) for folder in folders])
 
 
@@ -52,8 +53,7 @@ def _only_reset(results: Results) -> bool:
 
 def _require_alike(a: Path, first: Results, b: Path, second: Results, ignore: str = "") -> None:
     def basis(results: Results) -> dict[str, Any]:
-        sizes = results.manifest["protocol"]["sizes"]
-        return {"data": results.manifest["data"]["fingerprint"], **sizes, ignore: None}
+        return conditions(results.manifest) | {ignore: None}
 
     if changed := list(differences(basis(first), basis(second))):
         raise ValueError(

@@ -34,8 +34,12 @@ class Checkpoints:
         try:
             with self._manager() as manager:
                 saved = manager.save(step, args=ocp.args.StandardSave(arrays))
-        except ValueError as error:  # How TensorStore reports a full disk.
-            raise OSError(f"cannot save a checkpoint in {self.folder}: {error}") from error
+        except (OSError, ValueError) as error:  # TensorStore reports a full disk as the latter.
+            reason = str(error).partition("[source locations")[0].strip()
+            raise OSError(
+                f"cannot save a checkpoint in {self.folder} ({reason}): "
+                "put that right, and the same command goes on"
+            ) from error
         if not saved:
             raise OSError(f"cannot save step {step}: {self.folder} holds a later one")
         # Orbax restores flipped bits without a word, so each file's digest is kept beside it.
@@ -51,7 +55,7 @@ class Checkpoints:
         try:
             digests = json.loads((folder / DIGESTS).read_bytes())
             intact = all(_digest(folder / name) == digest for name, digest in digests.items())
-        except (FileNotFoundError, ValueError):
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError):
             intact = False
         if not intact:
             raise Damaged(folder)

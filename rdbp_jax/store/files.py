@@ -15,5 +15,10 @@ def replacing(path: Path) -> Iterator[Path]:
         with draft.open("rb+") as file:
             os.fsync(file.fileno())
         draft.replace(path)
+    except OSError as error:
+        raise OSError(
+            f"cannot write {path} ({error.strerror or error}): "
+            "put that right, and the same command goes on"
+        ) from error
     finally:
         draft.unlink(missing_ok=True)

@@ -21,10 +21,15 @@ class Table:
         with self.path.open(encoding="utf-8-sig", newline="") as file:
             return list(csv.DictReader(file))
 
-    def keep_first(self, count: int) -> None:
+    def has_rows(self) -> bool:
+        with self.path.open("rb") as file:
+            return bool(file.readline() and file.readline())
+
+    def keep_tasks_before(self, task: int) -> None:
         rows = self.read()
-        if len(rows) > count:
-            self._write(list(rows[0]), rows[:count])
+        kept = [row for row in rows if int(row["task"]) < task]
+        if len(kept) < len(rows):
+            self._write(list(rows[0]), kept)
 
     def append(self, rows: Sequence[Row]) -> None:
         if not rows[0].keys() <= set(self._columns):

@@ -2,20 +2,19 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 import filelock
-import numpy as np
 
 from rdbp_jax.store.files import replacing
-from rdbp_jax.store.snapshots import write_arrays
+from rdbp_jax.store.snapshots import Arrays, write_arrays
 
 FORMAT = 1
 MANIFEST, METRICS, TIMING = "run.json", "metrics.csv", "timing.csv"
-EXAMPLES = "examples.npz"
+EXAMPLES, SCALE, CHECKSUMS = "examples.npz", "scale.npz", "checksums.json"
 SINGLE_TASK = "single-task"  # A workdir inside a workdir, for longer-trained `reset` runs.
 SCORES = ("plasticity", "stability", "train_loss")
 RESERVED_COLUMNS = ("config", "seed", "task", "class_a", "class_b", *SCORES, "diverged")
@@ -38,13 +37,19 @@ def run_folders(workdir: Path, manifest: Manifest) -> list[Path]:
     ]
 
 
-def identity(manifest: Manifest) -> dict[str, Any]:
-    """What all the runs of a workdir have in common."""
+def conditions(manifest: Manifest) -> dict[str, Any]:
+    """What runs must have in common to be compared: the data, its order and the protocol."""
+    order = manifest["data"].get("class_order")
     return {
         "data": manifest["data"]["fingerprint"],
+        **({"class_order": order} if order else {}),
         **manifest["protocol"]["sizes"],
-        **{f"--set {name}": value for name, value in manifest["set"].items()},
     }
+
+
+def identity(manifest: Manifest) -> dict[str, Any]:
+    """What all the runs of a workdir have in common."""
+    return conditions(manifest) | {f"--set {k}": value for k, value in manifest["set"].items()}
 
 
 def default_workdir(manifest: Manifest) -> Path:
@@ -75,20 +80,57 @@ def read_manifest(workdir: Path) -> Manifest:
     return manifest
 
 
-def join_workdir(workdir: Path, manifest: Manifest, examples: np.ndarray) -> None:
+def agreed_manifest(workdir: Path, manifest: Manifest) -> Manifest:
+    """The workdir's manifest with this command added. Refuses a command that does not belong."""
+    if workdir.exists() and not workdir.is_dir():
+        raise ValueError(f"{workdir} is a file: give --workdir a folder")
+    if (workdir / MANIFEST).exists():
+        return _merged(workdir, read_manifest(workdir), manifest)
+    if run_folders(workdir, manifest):
+        raise ValueError(
+            f"{workdir} holds results but no {MANIFEST}, so their settings are unknown: "
+            "restore it, or choose another --workdir"
+        )
+    return manifest
+
+
+def join_workdir(workdir: Path, manifest: Manifest, files: Mapping[str, Arrays]) -> None:
     """Create the workdir, or add this command to it if the two agree."""
     workdir.mkdir(parents=True, exist_ok=True)
     with workdir_lock(workdir):
-        if (workdir / MANIFEST).exists():
-            manifest = _merged(workdir, read_manifest(workdir), manifest)
-        with replacing(workdir / MANIFEST) as draft:
-            draft.write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
-        write_arrays(workdir / EXAMPLES, {"images": examples})
+        _write_json(workdir / MANIFEST, agreed_manifest(workdir, manifest))
+        for name, arrays in files.items():
+            write_arrays(workdir / name, arrays)
+
+
+def read_checksums(workdir: Path) -> dict[str, int]:
+    """Of each class that a run of the workdir has read."""
+    path = workdir / CHECKSUMS
+    try:
+        return json.loads(path.read_bytes()) if path.exists() else {}
+    except ValueError as error:
+        raise ValueError(f"{path} is damaged: restore it, or delete it to start anew") from error
+
+
+def add_checksums(
+    workdir: Path, checksums: dict[str, int], check: Callable[[dict[str, int]], None]
+) -> None:
+    """``check`` first sees those that other processes have saved."""
+    with workdir_lock(workdir):
+        saved = read_checksums(workdir)
+        check(saved)
+        if checksums.keys() - saved.keys():
+            _write_json(workdir / CHECKSUMS, checksums | saved)
 
 
 def workdir_lock(workdir: Path) -> filelock.BaseFileLock:
     """Guards the files that the runs of a workdir share."""
     return filelock.FileLock(workdir / ".lock")
+
+
+def _write_json(path: Path, value: Any) -> None:
+    with replacing(path) as draft:
+        draft.write_text(json.dumps(value, indent=2) + "\n", encoding="utf-8")
 
 
 def _merged(workdir: Path, old: Manifest, new: Manifest) -> Manifest:
@@ -103,4 +145,5 @@ def _merged(workdir: Path, old: Manifest, new: Manifest) -> Manifest:
             "go back to those, or choose another --workdir"
         )
     commands = old["commands"] + [c for c in new["commands"] if c not in old["commands"]]
-    return old | {"configs": old["configs"] | new["configs"], "commands": commands}
+    configs = old["configs"] | new["configs"]
+    return old | {"data": new["data"] | old["data"], "configs": configs, "commands": commands}

@@ -1,0 +1,98 @@
+"""A command's settings, and the checks that they pass before anything is compiled or written."""
+
+import dataclasses
+import math
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rdbp_jax import memory
+from rdbp_jax.configs import find_config
+from rdbp_jax.data import ClassOrder, Data, Dataset, choose_split, open_source
+from rdbp_jax.errors import require
+from rdbp_jax.manifest import describe_command
+from rdbp_jax.plan import Run, make_grid
+from rdbp_jax.protocol import Protocol, choose_protocol, whole_number
+from rdbp_jax.recipes import Recipe
+from rdbp_jax.scheduler import Placement
+from rdbp_jax.store.workdir import Manifest, agreed_manifest, default_workdir, read_checksums
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """The arguments of `rdbp_jax.run`."""
+
+    config: str | Recipe | Sequence[str | Recipe]
+    data: Data
+    class_order: PathLike | None
+    image_size: int | str | None
+    pixel_range: float | None
+    cache_dir: PathLike | None
+    protocol: str | None
+    tasks: int | None
+    epochs: int | None
+    batch_size: int | None
+    train_per_class: int | None
+    test_per_class: int | None
+    width: float | None
+    seeds: int
+    first_seed: int
+    set: Mapping[str, Any] | None
+    sweep: Mapping[str, Sequence[Any]] | None
+    workdir: PathLike | None
+    quiet: bool
+
+
+class Experiment(NamedTuple):
+    runs: list[Run]
+    tasks: int
+    dataset: Dataset
+    placement: Placement
+    manifest: Manifest
+    workdir: Path
+
+
+def prepare(settings: Settings) -> Experiment:
+    """Raises `ValueError` for anything that is wrong. The quick checks come before the data's."""
+    config = settings.config
+    if isinstance(config, str):
+        config = [name.strip() for name in config.split(",") if name.strip()]
+    configs = [find_config(one) for one in ([config] if callable(config) else config)]
+    counts = ("tasks", "epochs", "batch_size", "train_per_class", "test_per_class")
+    protocol = choose_protocol(
+        settings.protocol or ("demo" if settings.data is None else "paper"),
+        settings.width,
+        **{name: getattr(settings, name) for name in counts},
+    )
+    first_seed = whole_number("first_seed", settings.first_seed, least=0)
+    seeds = range(first_seed, first_seed + whole_number("seeds", settings.seeds))
+    grid = make_grid(configs, protocol, seeds, settings.set or {}, settings.sweep or {})
+
+    dataset = _open_dataset(settings, protocol, seeds)
+    split = dataset.split
+    protocol = dataclasses.replace(protocol, train_per_class=split.train, test_per_class=split.test)
+    runs = grid.runs(protocol, dataset.image_shape)
+    placement = memory.fitted(runs, protocol.tasks, Placement.for_default_device())
+    manifest = describe_command(grid, protocol, dataset.record, placement)
+    given = settings.workdir
+    workdir = Path(given).expanduser() if given else default_workdir(manifest)
+    agreed_manifest(workdir, manifest)
+    dataset.expect(read_checksums(workdir))
+    return Experiment(runs, protocol.tasks, dataset, placement, manifest, workdir)
+
+
+def _open_dataset(settings: Settings, protocol: Protocol, seeds: range) -> Dataset:
+    require("pixel_range", settings.pixel_range, lambda value: 0 < value < math.inf, "positive")
+    source = open_source(settings.data, settings.image_size, settings.cache_dir, settings.quiet)
+    if source.dtype.kind != "f" and settings.pixel_range not in (None, 255):
+        raise ValueError(f"{source.label} holds 8-bit pixels, not floats: leave out pixel_range")
+    order = None
+    if settings.class_order is not None:
+        order = ClassOrder(Path(settings.class_order).expanduser(), len(source.sizes))
+        order.check(seeds, protocol.tasks)
+    given = [name for name in ("train_per_class", "test_per_class") if getattr(settings, name)]
+    split = choose_split(source, protocol.train_per_class, protocol.test_per_class, given)
+    return Dataset(source, split, settings.pixel_range, order)

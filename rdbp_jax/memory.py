@@ -1,0 +1,112 @@
+"""Estimates from shapes alone how much memory runs take, and how many fit at once."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import psutil
+
+from rdbp_jax.learner import HEAD
+from rdbp_jax.methods import Diagnostics
+from rdbp_jax.plan import Run
+from rdbp_jax.scheduler import Placement
+from rdbp_jax.slicing import slice_size
+from rdbp_jax.sweep import Group, carry_shapes
+
+# Python, JAX, the compiler and the images that a `Dataset` keeps.
+PROCESS_BYTES = 1.4e9
+USABLE_SHARE = 0.75
+ROW_BYTES = 2000  # A task's metrics in the returned table, with its copies.
+
+
+class Needs(NamedTuple):
+    """The bytes of one run."""
+
+    waiting: int  # On the host, for as long as its wave lasts.
+    staged: int  # On the host, while a chunk of it is loaded or training.
+    training: int  # On the device.
+
+
+@functools.lru_cache(256)
+def needs(group: Group, tasks: int) -> Needs:
+    carry, layout = carry_shapes(group), group.layout
+    state = _bytes(carry)
+    images = 4 * (math.prod(layout.train_shape(1)) + math.prod(layout.tests_shape(1)))
+    curves = 2 * 4 * layout.capacity * group.protocol.epochs
+    staged = images + 2 * state + curves
+    waiting = 2 * state + tasks * _bytes(carry.net.params[HEAD])
+    return Needs(waiting, staged, 2 * images + 4 * state + curves + _activation_bytes(group))
+
+
+def fitted(runs: Sequence[Run], tasks: int, placement: Placement) -> Placement:
+    """``placement``, cut down until it fits. Refuses runs of which not even one does."""
+    most = _largest(runs, tasks)
+    total = host_bytes()
+    room = USABLE_SHARE * total - PROCESS_BYTES - len(runs) * tasks * ROW_BYTES
+    on_host = most.waiting + 2 * most.staged
+    if device := _device_bytes():
+        _require(most.training, USABLE_SHARE * device, device, "the device")
+        batch = min(placement.batch, int(USABLE_SHARE * device / most.training))
+        placement = dataclasses.replace(placement, batch=batch)
+    else:
+        on_host += most.training
+    _require(on_host + USABLE_SHARE * total - room, USABLE_SHARE * total, total, "this machine")
+    at_once = int(room / on_host)
+    workers = min(placement.workers, at_once)
+    batch = min(placement.batch, at_once // workers)
+    spare = room - workers * batch * on_host
+    wave = workers * batch * (1 + int(spare / most.waiting / (workers * batch)))
+    return dataclasses.replace(placement, workers=workers, batch=batch, wave=wave)
+
+
+def host_bytes() -> int:
+    """The machine's memory, or less if a container or a cluster job has a limit."""
+    limits = [psutil.virtual_memory().total]
+    own = Path("/proc/self/cgroup")
+    for line in own.read_text().splitlines() if own.exists() else []:
+        group = Path("/sys/fs/cgroup", line.rpartition(":")[2].lstrip("/"))
+        files = (folder / "memory.max" for folder in (group, *group.parents))
+        texts = (file.read_text().strip() for file in files if file.exists())
+        limits += [int(text) for text in texts if text.isdigit()]
+    return min(limits)
+
+
+def _device_bytes() -> int | None:
+    """``None`` where the device uses the host's memory."""
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+
+
+def _largest(runs: Sequence[Run], tasks: int) -> Needs:
+    groups = {run.group for run in runs}
+    return Needs(*map(max, zip(*(needs(group, tasks) for group in groups), strict=True)))
+
+
+def _require(needed: float, usable: float, total: float, whose: str) -> None:
+    if needed > usable:
+        raise ValueError(
+            f"training takes about {needed / 1e9:,.1f} GB even a run at a time, too much for "
+            f"{whose}'s {total / 1e9:,.1f} GB: lower --width, --batch_size, --train_per_class, "
+            "--tasks or --seeds"
+        )
+
+
+def _activation_bytes(group: Group) -> int:
+    """What the backward pass keeps, and as much again for the gradients that flow through it."""
+
+    def residuals(columns: Any, net: Any) -> Any:
+        learner = group.context(columns).learner
+        rows = min(group.protocol.batch_size, 2 * group.protocol.train_per_class)
+        rows = max(slice_size(learner.model, rows), Diagnostics.sample_size)
+        images = jax.numpy.zeros((rows, *group.image_shape))
+        return jax.vjp(lambda params: learner.forward(params, images)[0], net.params)[1]
+
+    return 3 * _bytes(jax.eval_shape(residuals, group.any_columns(), carry_shapes(group).net))
+
+
+def _bytes(shapes: Any) -> int:
+    return sum(math.prod(x.shape) * np.dtype(x.dtype).itemsize for x in jax.tree.leaves(shapes))

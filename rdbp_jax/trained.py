@@ -1,0 +1,174 @@
+"""Loads a run's trunk and its stored heads, and classifies new images."""
+
+import dataclasses
+import functools
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from rdbp_jax.configs import Config, find_config
+from rdbp_jax.data.pixels import as_pixels, channels_last, decode, fit
+from rdbp_jax.data.scale import Scale
+from rdbp_jax.errors import unknown_name
+from rdbp_jax.learner import HEAD, Learner, Net, Params
+from rdbp_jax.protocol import Protocol
+from rdbp_jax.recipes import RECIPES, Recipe
+from rdbp_jax.state import RunState
+from rdbp_jax.store.checkpoints import Checkpoints, Damaged
+from rdbp_jax.store.snapshots import read_arrays
+from rdbp_jax.store.table import Table
+from rdbp_jax.store.workdir import METRICS, SCALE, Manifest, read_manifest, run_folder, run_folders
+from rdbp_jax.sweep import Group, carry_shapes
+
+BATCH = 256
+
+PathLike = str | os.PathLike[str]
+Images = np.ndarray | jax.Array | Sequence[PathLike]
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainedRun:
+    """A run at its last checkpoint. A negative ``task`` counts back from the last one.
+
+    Attributes:
+      classes: for each task, the classes that have labels 0 and 1.
+      class_names: by class number, if the data had names.
+    """
+
+    learner: Learner
+    state: RunState
+    classes: np.ndarray
+    class_names: list[str] | None
+    image_shape: tuple[int, ...]
+    scale: Scale | None
+
+    @property
+    def tasks(self) -> int:
+        return self.state.tasks
+
+    def params(self, task: int = -1) -> Params:
+        """The last trunk under that task's head, for ``learner.model``."""
+        if not -self.tasks <= task < self.tasks:
+            raise ValueError(f"the run has tasks 0 to {self.tasks - 1}, and not {task}")
+        head = jax.tree.map(lambda stored: stored[task], self.state.heads)
+        return {**self.state.carry.net.params, HEAD: head}
+
+    def logits(self, images: Images, task: int = -1) -> np.ndarray:
+        """``images`` are image files, 8-bit pixels, or floats on the scale of the run's data."""
+        net = self.state.carry.net._replace(params=self.params(task))
+        inputs = self._inputs(images)
+        with jax.default_matmul_precision("float32"):
+            batches = np.array_split(inputs, range(BATCH, len(inputs), BATCH))
+            return np.concatenate([self._forward(net, batch) for batch in batches])
+
+    def classify(self, images: Images, task: int = -1) -> np.ndarray:
+        """For each image, the number of whichever of that task's two classes it is taken for."""
+        labels = self.logits(images, task).argmax(-1)
+        return self.classes[task][labels]
+
+    @functools.cached_property
+    def _forward(self) -> Any:
+        def forward(net: Net, images: jax.Array) -> jax.Array:
+            return self.learner.forward(net.params, images)[0]
+
+        return jax.jit(forward)
+
+    def _inputs(self, images: Any) -> np.ndarray:
+        height, width, channels = self.image_shape
+        images = [images] if isinstance(images, str | os.PathLike) else images
+        if len(images) == 0:
+            raise ValueError("there are no images to classify: give at least one")
+        if isinstance(images[0], str | os.PathLike):
+            images = [decode(Path(file).expanduser(), (height, width), file) for file in images]
+        images = np.asarray(images)
+        images = images[None] if images.ndim == 3 and images.shape[-1] in (1, 3, 4) else images
+        images = fit(as_pixels(channels_last(images, "images"), "images"), (height, width))
+        scale = self.scale if self.scale and self.scale.declared else None
+        if images.dtype == np.uint8:
+            if self.scale is None:
+                raise ValueError(
+                    f"the workdir has no {SCALE}, which pixels need: run its command once more"
+                )
+            images = images if channels == 3 else images[..., :3].mean(-1, keepdims=True)
+            scale = Scale(255, self.scale.mean)
+        if images.shape[1:] != self.image_shape or not np.isfinite(images).all():
+            raise ValueError(f"floats must be finite, and of shape [image, *{self.image_shape}]")
+        if scale:
+            return scale.apply(images)
+        if np.abs(images).max() > 2 or images.min() >= 0:
+            raise ValueError("these floats are not at the input scale: give 8-bit pixels or files")
+        return images.astype(np.float32)
+
+
+def load(
+    workdir: PathLike, config: str | Recipe | None = None, seed: int | None = None, **swept: Any
+) -> TrainedRun:
+    """One run of a workdir, finished or not.
+
+    Args:
+      config: as for `rdbp_jax.run`. It can be left out if the workdir has one, built-in config.
+      seed: by default the first.
+      **swept: the value of each swept parameter.
+    """
+    folder = Path(workdir).expanduser()
+    manifest = read_manifest(folder)
+    chosen = _config(manifest, config)
+    if unknown := [name for name in swept if name not in chosen.defaults]:
+        raise unknown_name(f"{chosen.name} parameter", unknown[0], chosen.defaults)
+    cell = {name: chosen.convert(name, swept[name]) for name in sorted(swept)}
+    saved = [f for f in run_folders(folder, manifest) if f.is_relative_to(folder / chosen.name)]
+    seed = min((int(f.name[4:]) for f in saved), default=0) if seed is None else seed
+    own = run_folder(folder, chosen.name, cell.items(), seed)
+    if own not in saved:
+        known = ", ".join(str(f.relative_to(folder)) for f in saved[:12]) or "none yet"
+        raise ValueError(f"{own} holds no run: give the seed and swept values of one of {known}")
+
+    protocol = Protocol(manifest["protocol"]["name"], 1, **manifest["protocol"]["sizes"])
+    values = tuple((manifest["configs"][chosen.name] | cell).items())
+    group = Group(chosen, values, (), protocol, tuple(manifest["data"]["image_shape"]))
+    state = _last_state(own, group)
+    rows = Table(own / METRICS).read()[: state.tasks]
+    has_scale = (folder / SCALE).exists()
+    return TrainedRun(
+        group.context(group.any_columns()).learner,
+        state,
+        np.array([[int(row["class_a"]), int(row["class_b"])] for row in rows]),
+        manifest["data"].get("class_names"),
+        group.image_shape,
+        Scale(**read_arrays(folder / SCALE)) if has_scale else None,  # type: ignore[arg-type]
+    )
+
+
+def _config(manifest: Manifest, given: str | Recipe | None) -> Config:
+    names = list(manifest["configs"])
+    if given is None and len(names) > 1:
+        raise ValueError(f"the workdir holds {', '.join(names)}: name one as config")
+    given = given or names[0]
+    # A workdir never says which file to execute.
+    if given in names and given not in RECIPES:
+        raise ValueError(f"{given} is your own recipe: give it, or 'my_file.py:{given}', as config")
+    config = find_config(given)
+    if config.name not in names:
+        raise unknown_name("config", config.name, names)
+    return config
+
+
+def _last_state(folder: Path, group: Group) -> RunState:
+    checkpoints = Checkpoints(folder / "checkpoints")
+    step = next(iter(checkpoints.steps()), 0)
+    if not step:
+        raise ValueError(f"{folder} has no checkpoint of a trained network: run its command again")
+    try:
+        state = checkpoints.restore(step, RunState.blank(carry_shapes(group), step))
+    except Damaged:
+        # An earlier one would pass for the finished network.
+        raise ValueError(
+            f"the last checkpoint of {folder} is not whole: run its command again to remake it"
+        ) from None
+    if state.carry.diverged:
+        raise ValueError(f"{folder} diverged, so its network is of no use: choose another seed")
+    return state

@@ -1,0 +1,145 @@
+"""The host loop: train a chunk of tasks, write its metrics, save, resume."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from rdbp_jax.console import Console
+from rdbp_jax.errors import Interrupted
+from rdbp_jax.experiment import Experiment
+from rdbp_jax.plan import Run
+from rdbp_jax.recorder import Recorder
+from rdbp_jax.report.results import Results, read_run
+from rdbp_jax.scheduler import Scheduler
+from rdbp_jax.signals import stop_requests
+from rdbp_jax.state import RunState
+from rdbp_jax.store.workdir import EXAMPLES, SCALE, add_checksums, join_workdir
+from rdbp_jax.workers import Workers
+
+ROWS_SECONDS = 2.0
+# Each write replaces a whole file, so many long files are written less often.
+WRITING_SHARE = 0.01
+
+
+def train(experiment: Experiment, console: Console) -> Results:
+    """Bring every run to the last task, a wave of as many as fit in memory at a time."""
+    runs, tasks, dataset, placement, manifest, workdir = experiment
+    scale = {name: np.asarray(value) for name, value in dataset.scale._asdict().items()}
+    _allow_open_files(len(runs))
+    with contextlib.ExitStack() as held:
+        recorders = {
+            run: held.enter_context(Recorder(workdir, run, dataset, tasks)) for run in runs
+        }
+        join_workdir(workdir, manifest, {EXAMPLES: {"images": dataset.examples()}, SCALE: scale})
+        console.header(manifest, workdir)
+        held.callback(console.end)
+        trained = False
+        for states in _waves(recorders, placement.wave, console):
+            console.begin(sum(r.done for r in recorders.values()), tasks * len(runs))
+            _train_wave(experiment, {run: recorders[run] for run in states}, states, console)
+            trained = True
+        if not trained:
+            console.say("Every run is finished already. A larger --tasks extends them.")
+        return Results(manifest, [read_run(r.folder, tasks) for r in recorders.values()])
+
+
+def _waves(
+    recorders: Mapping[Run, Recorder], size: int, console: Console
+) -> Iterator[dict[Run, RunState]]:
+    """The states to train on from. Finished runs take no room."""
+    waiting = iter(recorders.items())
+    while True:
+        states = {}
+        for run, recorder in waiting:
+            if (state := recorder.resume(console.say)) is not None:
+                states[run] = state
+            if len(states) == size:
+                break
+        if not states:
+            return
+        if repeated := sum(recorders[run].repeated_tasks for run in states):
+            console.say(f"Going back to the last good checkpoints: {repeated} tasks train again.")
+        yield states
+
+
+def _train_wave(
+    experiment: Experiment,
+    recorders: Mapping[Run, Recorder],
+    states: dict[Run, RunState],
+    console: Console,
+) -> None:
+    _, tasks, dataset, placement, _, _ = experiment
+    scheduler = Scheduler({run: state.tasks for run, state in states.items()}, tasks, placement)
+    workers = Workers(dataset, states, tasks, placement.workers)
+    states.clear()
+    writer = _Writer(experiment, list(recorders.values()))
+
+    with stop_requests() as signals, contextlib.ExitStack() as cleanup:
+        cleanup.callback(writer.save_all)
+        cleanup.callback(workers.stop)
+        while len(signals) < 2:
+            if signals and not workers.stopping:
+                workers.stop()
+                # A scheduler's SIGKILL may follow before a long task ends.
+                writer.save_all()
+                console.say("Stopping after the tasks under way. Press Ctrl-C again to drop them.")
+            while not signals and workers.has_room and (job := scheduler.next_job()):
+                workers.submit(job)
+            if not workers.busy:
+                break
+            writer.write_what_is_due()
+            for job, new_states, metrics, seconds in workers.finished(timeout=0.2):
+                scheduler.finished(job, seconds)
+                share = (seconds or 0) / len(job.tasks) / len(job.runs)
+                for run in job.runs:
+                    recorders[run].record(job.tasks, metrics[run], new_states[run], share)
+                console.advance(metrics.values(), seconds or 0)
+    if signals:
+        raise Interrupted(signals[0])
+
+
+class _Writer:
+    """Decides when results reach the disk. The checksums of their images always go first."""
+
+    def __init__(self, experiment: Experiment, recorders: list[Recorder]) -> None:
+        self._dataset, self._workdir = experiment.dataset, experiment.workdir
+        self._recorders = recorders
+        self._checksums = 0
+        self._rows_due = 0.0
+
+    def write_what_is_due(self) -> None:
+        if (started := time.monotonic()) >= self._rows_due:
+            self._write_checksums()
+            for recorder in self._recorders:
+                recorder.write_rows()
+            took = time.monotonic() - started
+            self._rows_due = started + max(ROWS_SECONDS, took / WRITING_SHARE)
+        # One at a time, so that the workers are given new jobs in between.
+        if due := next((r for r in self._recorders if r.save_is_due), None):
+            self._write_checksums()
+            due.save()
+
+    def save_all(self) -> None:
+        self._write_checksums()
+        for recorder in self._recorders:
+            recorder.save()
+
+    def _write_checksums(self) -> None:
+        checksums = self._dataset.checksums.copy()
+        if len(checksums) > self._checksums:
+            add_checksums(self._workdir, checksums, self._dataset.expect)
+            self._checksums = len(checksums)
+
+
+def _allow_open_files(locks: int) -> None:
+    """Each run's lock is an open file, and the usual limit is 1024 or, on macOS, 256."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = locks + 256 if hard == resource.RLIM_INFINITY else min(locks + 256, hard)
+        if 0 <= soft < wanted:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
