@@ -97,10 +97,7 @@ class Recorder:
 
     @property
     def save_is_due(self) -> bool:
-        if self._unsaved is None:
-            return False
-        overdue = time.monotonic() - self._saved_at >= CHECKPOINT_SECONDS
-        return overdue or self._unsaved.tasks == self._tasks
+        return self._unsaved is not None and time.monotonic() - self._saved_at >= CHECKPOINT_SECONDS
 
     def write_rows(self) -> None:
         if self._unwritten:
