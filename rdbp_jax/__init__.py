@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rdbp_jax.activations import reludown, reludown_mirrored
+    from rdbp_jax.extending import extends
     from rdbp_jax.learner import Learner, Method
     from rdbp_jax.models import ConvNet
     from rdbp_jax.runner import run
@@ -16,6 +17,7 @@ __all__ = [
     "Learner",
     "Method",
     "dbp",
+    "extends",
     "load",
     "reludown",
     "reludown_mirrored",
@@ -29,6 +31,7 @@ _MODULES = {
     "Learner": "learner",
     "Method": "learner",
     "dbp": "transforms",
+    "extends": "extending",
     "load": "trained",
     "reludown": "activations",
     "reludown_mirrored": "activations",

@@ -21,7 +21,7 @@ class Layout:
 
     image_shape: tuple[int, ...]
     train_per_class: int
-    test_per_class: int
+    scored_per_class: int  # The test images, then any validation images.
 
     @property
     def capacity(self) -> int:
@@ -33,11 +33,13 @@ class Layout:
     def slot_count(self) -> int:
         return len(_scored(range(max(LAGS), max(LAGS) + self.capacity)))
 
-    def train_shape(self, runs: int) -> tuple[int, ...]:
-        return (runs, self.capacity, 2, self.train_per_class, *self.image_shape)
+    @property
+    def train_shape(self) -> tuple[int, ...]:
+        return (self.capacity, 2, self.train_per_class, *self.image_shape)
 
-    def tests_shape(self, runs: int) -> tuple[int, ...]:
-        return (runs, self.slot_count, 2, self.test_per_class, *self.image_shape)
+    @property
+    def tests_shape(self) -> tuple[int, ...]:
+        return (self.slot_count, 2, self.scored_per_class, *self.image_shape)
 
     def slots(self, tasks: range) -> np.ndarray:
         """``[i, j]``: the slot of the task that lies ``LAGS[j]`` before the chunk's task ``i``."""
@@ -49,12 +51,16 @@ class Layout:
         self, dataset: Dataset, seeds: Sequence[int], tasks: range
     ) -> tuple[np.ndarray, np.ndarray]:
         """The training and test buffers of one run for each seed."""
-        train = np.zeros(self.train_shape(len(seeds)), np.float32)
-        tests = np.zeros(self.tests_shape(len(seeds)), np.float32)
-        for buffer, read, wanted in (
+        train = np.zeros((len(seeds), *self.train_shape), np.float32)
+        tests = np.zeros((len(seeds), *self.tests_shape), np.float32)
+        split = dataset.split
+        parts = [
             (train, dataset.train, list(tasks)),
-            (tests, dataset.test, _scored(tasks)),
-        ):
+            (tests[:, :, :, : split.test], dataset.test, _scored(tasks)),
+        ]
+        if split.validation:
+            parts.append((tests[:, :, :, split.test :], dataset.validation, _scored(tasks)))
+        for buffer, read, wanted in parts:
             for run, seed in enumerate(seeds):
                 for row, task in enumerate(wanted):
                     for label, class_id in enumerate(dataset.task_classes(seed, task)):

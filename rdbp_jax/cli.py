@@ -17,10 +17,13 @@ def main(argv: Sequence[str] | None = None) -> None:
         settings["set"] = _assignments("set", settings["set"])
         swept = _assignments("sweep", settings["sweep"])
         settings["sweep"] = {k: [v.strip() for v in text.split(",")] for k, text in swept.items()}
+        settings["slurm"] = _assignments("slurm", settings["slurm"]) or None
 
         from rdbp_jax.runner import run
 
         metrics = run(**settings)
+        if settings["dry_run"] or metrics.empty:
+            return
         if metrics["diverged"][metrics["task"] == metrics["task"].max()].all():
             raise ValueError("every run diverged: try a smaller step, as in --set=lr=0.003")
 
@@ -44,6 +47,7 @@ def _report_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("out", None, "default: report/ in the first workdir", values)
     flags.DEFINE_string("baseline", None, "the system to compare with; default: relu", values)
     flags.DEFINE_string("layer", None, "whose diagnostics to draw; default: fc1", values)
+    flags.DEFINE_string("pick_by", "both", "of a sweep: plasticity, stability or both", values)
     flags.DEFINE_list("at_tasks", [], "T1,T2,...: draw the nearest snapshots", values)
 
 
@@ -58,6 +62,7 @@ def define_experiment_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("protocol", None, "default: demo without --data, paper with it", **own)
     for name in ("tasks", "epochs", "batch_size", "train_per_class", "test_per_class"):
         flags.DEFINE_integer(name, None, "overrides the protocol", **own)
+    flags.DEFINE_integer("validation_per_class", None, "training images to hold out", **own)
     flags.DEFINE_float("width", None, "overrides the protocol; 1 is the paper's network", **own)
     flags.DEFINE_integer("seeds", 5, "how many seeds", **own)
     flags.DEFINE_integer("first_seed", 0, "the first of them", **own)
@@ -69,6 +74,9 @@ def _training_flags(values: flags.FlagValues) -> None:
     define_experiment_flags(values)
     flags.DEFINE_multi_string("set", [], "NAME=VALUE, a recipe's parameter; repeatable", values)
     flags.DEFINE_multi_string("sweep", [], "NAME=V1,V2,...; repeat it for a grid", values)
+    flags.DEFINE_bool("dry_run", False, "print the cells, and their time, memory and disk", values)
+    flags.DEFINE_string("shard", None, "I/N: train only part I, from 0, of N", values)
+    flags.DEFINE_multi_string("slurm", [], "jobs=N, or an sbatch OPTION=VALUE; repeatable", values)
 
 
 def _assignments(flag: str, items: Sequence[str]) -> dict[str, str]:
@@ -76,7 +84,8 @@ def _assignments(flag: str, items: Sequence[str]) -> dict[str, str]:
     for item in items:
         name, equals, value = (part.strip() for part in item.partition("="))
         if not (name and equals and value):
-            raise ValueError(f"--{flag}={item} needs a name and a value, as in --{flag}=lr=0.03")
+            example = "jobs=4" if flag == "slurm" else "lr=0.03"
+            raise ValueError(f"--{flag}={item} needs a name and a value, as in --{flag}={example}")
         if name in pairs:
             raise ValueError(f"--{flag} names {name} twice: give it once")
         pairs[name] = value

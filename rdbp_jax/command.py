@@ -65,6 +65,8 @@ def _flags_help(values: flags.FlagValues) -> str:
     lines = ["Flags:"]
     for name in values:
         default = values[name].default
-        shown = f"--{name}" if default in (None, [], "") else f"--{name}={default}"
-        lines.append(f"  {shown:<20} {values[name].help}")
+        shown = (
+            f"--{name}" if default in (None, [], "") or default is False else f"--{name}={default}"
+        )
+        lines.append(f"  {shown:<24} {values[name].help}")
     return "\n".join(lines)

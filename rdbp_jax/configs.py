@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from rdbp_jax.errors import unknown_name
-from rdbp_jax.recipes import RECIPES, Recipe
+from rdbp_jax.extending import Recipe
+from rdbp_jax.recipes import RECIPES
 
 Value = bool | int | float | str
 

@@ -33,16 +33,18 @@ class Console:
             tqdm.write(text, sys.stdout)
             sys.stdout.flush()
 
-    def header(self, manifest: Manifest, workdir: Path) -> None:
+    def header(self, manifest: Manifest, workdir: Path, device: str = "") -> None:
         data, command = manifest["data"], manifest["commands"][0]
         sizes, seeds, sweep = manifest["protocol"]["sizes"], command["seeds"], command["sweep"]
         lines = [
-            ("config", f"{name} ({', '.join(_shown(k, sweep.get(k, [v])) for k, v in p.items())})")
-            for name, p in manifest["configs"].items()
+            ("config", f"{name} ({_parameters(values, sweep)})")
+            for name, values in manifest["configs"].items()
         ]
         shape = "x".join(map(str, data["image_shape"]))
         split, order = data["split"], ", in the given order" if data["class_order"] else ""
+        held_out = f" ({split['validation']} held out to validate)" if split["validation"] else ""
         cores = f", {command['workers']} cores" if command["device"] == "cpu" else ""
+        cores = f", {command['devices']} devices" if command["devices"] > 1 else cores
         lines += [
             (
                 "data",
@@ -51,7 +53,7 @@ class Console:
             ),
             (
                 "split",
-                f"{split['train']} + {split['test']} images a class, testing on "
+                f"{split['train']}{held_out} + {split['test']} images a class, testing on "
                 f"{split['test_from']}{split['note'] and '; '}{split['note']}",
             ),
             (
@@ -60,7 +62,8 @@ class Console:
                 f"{sizes['epochs']} epochs, batch {sizes['batch_size']}",
             ),
             ("seeds", f"{seeds[0]} to {seeds[-1]}" if len(seeds) > 1 else str(seeds[0])),
-            ("device", f"{command['device']}{cores}, {command['kernel_path']} kernels"),
+            ("device", device or f"{command['device']}{cores}, {command['kernel_path']} kernels"),
+            *([("shard", command["shard"])] if command["shard"] else []),
             ("workdir", str(workdir)),
         ]
         self.say("\n".join(f"{name:<9} {text}" for name, text in lines) + "\n")
@@ -118,5 +121,9 @@ class Console:
             self._bar.close()
 
 
-def _shown(name: str, values: list[Any]) -> str:
-    return f"{name}={'|'.join(f'{v:g}' if isinstance(v, float) else str(v) for v in values)}"
+def _parameters(values: dict[str, Any], sweep: dict[str, list[Any]]) -> str:
+    shown = {
+        name: "|".join(f"{v:g}" if isinstance(v, float) else str(v) for v in sweep.get(name, [own]))
+        for name, own in values.items()
+    }
+    return ", ".join(f"{name}={text}" for name, text in shown.items() if text)

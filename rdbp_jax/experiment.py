@@ -8,13 +8,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rdbp_jax import memory
+from rdbp_jax.compile_cache import use_compile_cache
 from rdbp_jax.configs import find_config
 from rdbp_jax.data import ClassOrder, Data, Dataset, choose_split, open_source
+from rdbp_jax.data.cache import cache_root
 from rdbp_jax.errors import require
+from rdbp_jax.extending import Recipe
 from rdbp_jax.manifest import describe_command
-from rdbp_jax.plan import Run, make_grid
+from rdbp_jax.plan import Run, make_grid, parse_shard, shard_of
 from rdbp_jax.protocol import Protocol, choose_protocol, whole_number
-from rdbp_jax.recipes import Recipe
 from rdbp_jax.scheduler import Placement
 from rdbp_jax.store.workdir import Manifest, agreed_manifest, default_workdir, read_checksums
 
@@ -37,12 +39,15 @@ class Settings:
     batch_size: int | None
     train_per_class: int | None
     test_per_class: int | None
+    validation_per_class: int | None
     width: float | None
     seeds: int
     first_seed: int
     set: Mapping[str, Any] | None
     sweep: Mapping[str, Sequence[Any]] | None
     workdir: PathLike | None
+    shard: str | None
+    slurm: Mapping[str, Any] | None
     quiet: bool
 
 
@@ -65,22 +70,26 @@ def prepare(settings: Settings) -> Experiment:
     protocol = choose_protocol(
         settings.protocol or ("demo" if settings.data is None else "paper"),
         settings.width,
-        **{name: getattr(settings, name) for name in counts},
+        **{name: getattr(settings, name) for name in (*counts, "validation_per_class")},
     )
     first_seed = whole_number("first_seed", settings.first_seed, least=0)
     seeds = range(first_seed, first_seed + whole_number("seeds", settings.seeds))
     grid = make_grid(configs, protocol, seeds, settings.set or {}, settings.sweep or {})
+    shard = parse_shard(settings.shard)
 
     dataset = _open_dataset(settings, protocol, seeds)
     split = dataset.split
     protocol = dataclasses.replace(protocol, train_per_class=split.train, test_per_class=split.test)
-    runs = grid.runs(protocol, dataset.image_shape)
-    placement = memory.fitted(runs, protocol.tasks, Placement.for_default_device())
-    manifest = describe_command(grid, protocol, dataset.record, placement)
+    runs = shard_of(grid.runs(protocol, dataset.image_shape), *shard)
+    placement = Placement.for_default_device()
+    if runs and settings.slurm is None:  # A job has other memory than the machine that submits it.
+        placement = memory.fitted(runs, protocol.tasks, placement)
+    manifest = describe_command(grid, protocol, dataset.record, placement, settings.shard)
     given = settings.workdir
     workdir = Path(given).expanduser() if given else default_workdir(manifest)
     agreed_manifest(workdir, manifest)
     dataset.expect(read_checksums(workdir))
+    use_compile_cache(cache_root(settings.cache_dir))
     return Experiment(runs, protocol.tasks, dataset, placement, manifest, workdir)
 
 
@@ -95,4 +104,6 @@ def _open_dataset(settings: Settings, protocol: Protocol, seeds: range) -> Datas
         order.check(seeds, protocol.tasks)
     given = [name for name in ("train_per_class", "test_per_class") if getattr(settings, name)]
     split = choose_split(source, protocol.train_per_class, protocol.test_per_class, given)
-    return Dataset(source, split, settings.pixel_range, order)
+    return Dataset(
+        source, split.holding_out(protocol.validation_per_class), settings.pixel_range, order
+    )

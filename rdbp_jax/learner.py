@@ -6,11 +6,14 @@ The model contract. A model is a Flax linen module that maps NHWC images to two 
 - Each hidden layer, a submodule with the layer's name, may sow one value in each of these
   collections: ``features`` (its output, units last), ``preactivations`` (the activation's input)
   and ``activation_curves`` (a row of inputs above a row of the activation's outputs).
+- It may keep other collections, such as ``batch_stats``, and draw random numbers, as dropout does.
+  It must then take one of `MODE_FLAGS`, in ``__call__`` or as a field: scoring allows neither.
 - It may have a ``slice_size``. The loop then works through a batch that many images at a time,
   which gives the same gradient as long as the images of a batch do not interact.
 """
 
 import dataclasses
+import inspect
 import zlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -22,8 +25,14 @@ import optax
 from flax.traverse_util import flatten_dict
 from jax.typing import ArrayLike
 
+from rdbp_jax.kernels.general import products_for_convolutions
+
 HEAD = "head"
 RUN_AXIS = "runs"
+RECORDS = ("features", "preactivations", "activation_curves")
+# The names under which Flax models ask whether they are training, with the value for yes.
+MODE_FLAGS = dict.fromkeys(("train", "training", "is_training"), True)
+MODE_FLAGS |= dict.fromkeys(("deterministic", "use_running_average"), False)
 
 Params = dict[str, Any]
 Metrics = dict[str, jax.Array]
@@ -32,6 +41,7 @@ Metrics = dict[str, jax.Array]
 class Net(NamedTuple):
     params: Params
     opt_state: optax.OptState
+    collections: Any = ()  # The model's other variables by collection, if it has any.
 
 
 class Batch(NamedTuple):
@@ -127,24 +137,56 @@ class Learner:
 
     def new_net(self, key: jax.Array, image_shape: tuple[int, ...]) -> Net:
         """Freshly drawn parameters with a fresh optimizer state."""
-        variables = self.model.init(key, jnp.zeros((1, *image_shape), jnp.float32))
-        if set(variables) != {"params"}:
-            raise ValueError(
-                f"the model has the collections {sorted(variables)}, but the loop carries only "
-                "'params': use layers without running state, such as LayerNorm"
-            )
-        params = dict(variables["params"])
+        model, flags = self._in_mode(training=False)
+        with products_for_convolutions():
+            variables = model.init(key, jnp.zeros((1, *image_shape), jnp.float32), **flags)
+        params = dict(variables.get("params", {}))
         if HEAD not in params:
             raise ValueError(f"the model needs a last layer named {HEAD!r}, but has {list(params)}")
-        return Net(params, self.optimizer.init(params))
+        others = {k: v for k, v in variables.items() if k not in ("params", *RECORDS)}
+        return Net(params, self.optimizer.init(params), others or ())
 
     def forward(
-        self, params: Params, images: jax.Array, record: str = "features"
+        self, params: Params, images: jax.Array, record: str = "features", collections: Any = ()
     ) -> tuple[jax.Array, dict[str, jax.Array]]:
-        """The logits, and by layer name what the model sowed in the collection ``record``."""
-        logits, sown = self.model.apply({"params": params}, images, mutable=[record])
-        layers = flatten_dict(sown.get(record, {}))
-        return logits, {"/".join(path[:-1] or path): last for path, (*_, last) in layers.items()}
+        """As in scoring: the logits, and by layer what the model sowed in ``record``.
+
+        A model with running statistics also needs ``collections=net.collections``.
+        """
+        model, flags = self._in_mode(training=False)
+        variables = {"params": params, **dict(collections)}
+        with products_for_convolutions():
+            logits, sown = model.apply(variables, images, mutable=[record], **flags)
+        return logits, _by_layer(sown.get(record, {}))
+
+    def forward_training(
+        self, params: Params, collections: Any, images: jax.Array, key: jax.Array
+    ) -> tuple[jax.Array, dict[str, jax.Array], Any]:
+        """The logits, the features and the updated collections."""
+        model, flags = self._in_mode(training=True)
+        others = dict(collections)
+        with products_for_convolutions():
+            # Flax derives any stream of random numbers that it is not given from this one.
+            logits, changed = model.apply(
+                {"params": params, **others},
+                images,
+                rngs={"params": key},
+                mutable=["features", *others],
+                **flags,
+            )
+        return logits, _by_layer(changed.get("features", {})), {k: changed[k] for k in others} or ()
+
+    def _in_mode(self, training: bool) -> tuple[nn.Module, dict[str, Any]]:
+        """The model, and the keywords to call it with."""
+        values: dict[str, Any] = {name: training == yes for name, yes in MODE_FLAGS.items()}
+        taken = inspect.signature(self.model.__call__).parameters
+        flags = {name: value for name, value in values.items() if name in taken}
+        fields = {field.name for field in dataclasses.fields(self.model)} & values.keys()
+        return self.model.clone(**{name: values[name] for name in fields - flags.keys()}), flags
+
+
+def _by_layer(sown: Any) -> dict[str, jax.Array]:
+    return {"/".join(path[:-1] or path): last for path, (*_, last) in flatten_dict(sown).items()}
 
 
 def cross_entropy(logits: jax.Array, labels: jax.Array) -> jax.Array:

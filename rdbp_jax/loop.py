@@ -39,6 +39,15 @@ class Chunk(NamedTuple):
     heads: Any  # The stored head of each slot's task. The loop fills in those of its own tasks.
 
 
+class Span(NamedTuple):
+    """Which tasks a chunk trains. All runs share it, and one compilation serves any."""
+
+    slots: Any  # [i, j]: where the chunk's task i finds the task `scoring.LAGS[j]` before it.
+    first: Any
+    tasks: Any
+    epochs: Any  # The protocol's, except in a timing probe.
+
+
 def start(ctx: Context) -> Carry:
     """A run before its first task."""
     net = ctx.learner.new_net(ctx.at(purpose="init").key, ctx.image_shape)
@@ -52,23 +61,19 @@ def start(ctx: Context) -> Carry:
 def run_chunk(
     carry: Carry,
     chunk: Chunk,
-    slots: jax.Array,
-    count: jax.Array,
+    span: Span,
     ctx: Context,
     protocol: Protocol,
 ) -> tuple[Carry, Params, Metrics]:
-    """Train and score ``count`` tasks from ``ctx.task`` on. Returns their heads and metrics too.
-
-    ``slots[i]`` holds, for each of `scoring.LAGS`, where task ``i`` finds the task that far back.
-    ``count`` is traced: one compilation serves any count, and unused rows cost nothing.
-    """
+    """Train and score a span of tasks. Also returns their heads and metrics, a row a task."""
+    slots, count = span.slots, span.tasks
 
     # Jitted so that the shapes of its metrics can be read without tracing it twice.
     @jax.jit
     def one_task(index: jax.Array, carry: Carry, heads: Params) -> tuple[Carry, Params, Metrics]:
-        now = ctx.at(task=ctx.task + index)
+        now = ctx.at(task=span.first + index)
         train = labelled(chunk.train[index])
-        return _run_task(carry, train, chunk.tests, heads, slots[index], now, protocol)
+        return _run_task(carry, train, chunk.tests, heads, slots[index], span.epochs, now, protocol)
 
     def advance(index: jax.Array, state: tuple[Carry, Params, Metrics]) -> Any:
         carry, heads, metrics = one_task(index, *state[:2])
@@ -84,22 +89,29 @@ def train_step(carry: Carry, data: Batch, rows: jax.Array, ctx: Context) -> tupl
     """One update on ``rows`` of ``data``. Also returns their logits from before it."""
     learner, net = ctx.learner, carry.net
 
-    def objective(params: Params, batch: Batch) -> tuple[jax.Array, Any]:
-        logits, features = learner.forward(params, batch.images)
+    def objective(params: Params, collections: Any, part: jax.Array) -> tuple[jax.Array, Any]:
+        batch, key = data.take(part), jax.random.fold_in(ctx.at(purpose="model").key, part[0])
+        logits, features, collections = learner.forward_training(
+            params, collections, batch.images, key
+        )
         loss, step = cross_entropy(logits, batch.labels), Step(batch, logits, features, None)
         for name, method, own in _methods(ctx, "/loss"):
             loss += method.extra_loss(carry.methods[name], net._replace(params=params), step, own)
-        return loss * (len(logits) / len(rows)), (logits, features)
+        return loss * (len(logits) / len(rows)), (collections, (logits, features))
 
-    def add_slice(total: Params, part: jax.Array) -> tuple[Params, Any]:
-        grads, outputs = jax.grad(objective, has_aux=True)(net.params, data.take(part))
-        return optax.tree.add(total, grads), outputs
+    def add_slice(so_far: tuple[Params, Any], part: jax.Array) -> tuple[Any, Any]:
+        grads, (collections, outputs) = jax.grad(objective, has_aux=True)(
+            net.params, so_far[1], part
+        )
+        return (optax.tree.add(so_far[0], grads), collections), outputs
 
-    grads, (logits, features) = scan_groups(
-        add_slice, optax.tree.zeros_like(net.params), rows, slice_size(learner.model, len(rows))
+    nothing_yet = optax.tree.zeros_like(net.params), net.collections
+    (grads, collections), (logits, features) = scan_groups(
+        add_slice, nothing_yet, rows, slice_size(learner.model, len(rows))
     )
     updates, opt_state = learner.optimizer.update(grads, net.opt_state, net.params)
-    net = Net(optax.tree.cast_like(optax.apply_updates(net.params, updates), net.params), opt_state)
+    params = optax.tree.cast_like(optax.apply_updates(net.params, updates), net.params)
+    net = Net(params, opt_state, collections)
 
     step, states = Step(data.take(rows), logits, features, grads), {}
     for name, method, own in _methods(ctx):
@@ -113,6 +125,7 @@ def _run_task(
     tests: jax.Array,
     heads: Params,
     slots: jax.Array,
+    epochs: jax.Array,
     ctx: Context,
     protocol: Protocol,
 ) -> tuple[Carry, Params, Metrics]:
@@ -124,11 +137,11 @@ def _run_task(
     if dbp_states(net.opt_state):
         net = net._replace(opt_state=set_task(net.opt_state, ctx.task))
 
-    carry, curves = _train(carry._replace(net=net, methods=states), data, ctx, protocol)
+    carry, curves = _train(carry._replace(net=net, methods=states), data, epochs, ctx, protocol)
     net, states = carry.net, dict(carry.methods)
     heads = _with_row(heads, slots[0], net.params[HEAD])
-    metrics = score(net.params, tests, heads, slots, ctx)
-    metrics |= curves | {"train_loss": curves["epoch_loss"][-1]}
+    metrics = score(net, tests, heads, slots, ctx, protocol.validation_per_class)
+    metrics |= curves | {"train_loss": curves["epoch_loss"][epochs - 1]}
 
     for name, method, own in _methods(ctx, "/end"):
         states[name], reported = method.end_task(states[name], net, data, own)
@@ -140,7 +153,9 @@ def _run_task(
     return Carry(net, states, diverged), heads, metrics | {"diverged": diverged}
 
 
-def _train(carry: Carry, data: Batch, ctx: Context, protocol: Protocol) -> tuple[Carry, Metrics]:
+def _train(
+    carry: Carry, data: Batch, epochs: jax.Array, ctx: Context, protocol: Protocol
+) -> tuple[Carry, Metrics]:
     """All the epochs of a task. Also returns each epoch's training loss and accuracy."""
 
     def one_batch(state: tuple[Carry, jax.Array], rows: jax.Array) -> tuple[Any, jax.Array]:
@@ -148,15 +163,18 @@ def _train(carry: Carry, data: Batch, ctx: Context, protocol: Protocol) -> tuple
         carry, logits = train_step(carry, data, rows, ctx.at(step=step))
         return (carry, step + 1), logits
 
-    def one_epoch(state: tuple[Carry, jax.Array], _: None) -> tuple[Any, Metrics]:
+    def one_epoch(epoch: jax.Array, so_far: tuple[Any, Metrics]) -> tuple[Any, Metrics]:
+        state, curves = so_far
         key = ctx.at(purpose="shuffle", step=state[1]).key
         order = jax.random.permutation(key, len(data.labels))
         state, logits = scan_groups(one_batch, state, order, protocol.batch_size)
         labels = data.labels[order]
         accuracy = (logits.argmax(-1) == labels).mean()
-        return state, {"epoch_loss": cross_entropy(logits, labels), "epoch_accuracy": accuracy}
+        row = {"epoch_loss": cross_entropy(logits, labels), "epoch_accuracy": accuracy}
+        return state, _with_row(curves, epoch, row)
 
-    (carry, _), curves = jax.lax.scan(one_epoch, (carry, jnp.int32(0)), length=protocol.epochs)
+    blank = dict.fromkeys(("epoch_loss", "epoch_accuracy"), jnp.zeros(protocol.epochs))
+    (carry, _), curves = jax.lax.fori_loop(0, epochs, one_epoch, ((carry, jnp.int32(0)), blank))
     return carry, curves
 
 

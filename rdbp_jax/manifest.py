@@ -17,7 +17,7 @@ LIBRARIES = ("rdbp_jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "
 
 
 def describe_command(
-    grid: Grid, protocol: Protocol, data: dict[str, Any], placement: Placement
+    grid: Grid, protocol: Protocol, data: dict[str, Any], placement: Placement, shard: str | None
 ) -> Manifest:
     command = {
         "configs": list(grid.parameters),
@@ -25,7 +25,9 @@ def describe_command(
         "seeds": list(grid.seeds),
         "sweep": _swept_values(grid),
         "device": jax.devices()[0].device_kind,
+        "devices": placement.devices,
         "workers": placement.workers,
+        "shard": shard,
         "kernel_path": kernels.default_path(),
         "versions": {"python": platform.python_version()} | {n: _version(n) for n in LIBRARIES},
     }

@@ -1,6 +1,5 @@
 """Estimates from shapes alone how much memory runs take, and how many fit at once."""
 
-import dataclasses
 import functools
 import math
 from collections.abc import Sequence
@@ -10,13 +9,15 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 import psutil
+from flax.errors import FlaxError
 
+from rdbp_jax.data import Dataset
 from rdbp_jax.learner import HEAD
 from rdbp_jax.methods import Diagnostics
 from rdbp_jax.plan import Run
 from rdbp_jax.scheduler import Placement
 from rdbp_jax.slicing import slice_size
-from rdbp_jax.sweep import Group, carry_shapes
+from rdbp_jax.sweep import Group, carry_shapes, model_fault
 
 # Python, JAX, the compiler and the images that a `Dataset` keeps.
 PROCESS_BYTES = 1.4e9
@@ -36,10 +37,10 @@ class Needs(NamedTuple):
 def needs(group: Group, tasks: int) -> Needs:
     carry, layout = carry_shapes(group), group.layout
     state = _bytes(carry)
-    images = 4 * (math.prod(layout.train_shape(1)) + math.prod(layout.tests_shape(1)))
+    images = 4 * (math.prod(layout.train_shape) + math.prod(layout.tests_shape))
     curves = 2 * 4 * layout.capacity * group.protocol.epochs
     staged = images + 2 * state + curves
-    waiting = 2 * state + tasks * _bytes(carry.net.params[HEAD])
+    waiting = 2 * state + tasks * head_bytes(group)
     return Needs(waiting, staged, 2 * images + 4 * state + curves + _activation_bytes(group))
 
 
@@ -52,16 +53,27 @@ def fitted(runs: Sequence[Run], tasks: int, placement: Placement) -> Placement:
     if device := _device_bytes():
         _require(most.training, USABLE_SHARE * device, device, "the device")
         batch = min(placement.batch, int(USABLE_SHARE * device / most.training))
-        placement = dataclasses.replace(placement, batch=batch)
+        placement = placement._replace(batch=batch)
     else:
         on_host += most.training
     _require(on_host + USABLE_SHARE * total - room, USABLE_SHARE * total, total, "this machine")
     at_once = int(room / on_host)
     workers = min(placement.workers, at_once)
-    batch = min(placement.batch, at_once // workers)
-    spare = room - workers * batch * on_host
-    wave = workers * batch * (1 + int(spare / most.waiting / (workers * batch)))
-    return dataclasses.replace(placement, workers=workers, batch=batch, wave=wave)
+    devices = min(placement.devices, at_once // workers)
+    batch = min(placement.batch, at_once // workers // devices)
+    together = workers * devices * batch
+    wave = together * (1 + int((room - together * on_host) / most.waiting / together))
+    return Placement(workers, batch, devices, wave)
+
+
+def growth(runs: Sequence[Run], tasks: int, placement: Placement, dataset: Dataset) -> float:
+    """What the host comes to hold over a whole command, beyond what training a chunk takes."""
+    waiting = sum(needs(run.group, tasks).waiting for run in runs[: placement.wave])
+    return waiting + len(runs) * tasks * ROW_BYTES + dataset.bytes_still_to_keep()
+
+
+def head_bytes(group: Group) -> int:
+    return _bytes(carry_shapes(group).net.params[HEAD])
 
 
 def host_bytes() -> int:
@@ -100,12 +112,16 @@ def _activation_bytes(group: Group) -> int:
 
     def residuals(columns: Any, net: Any) -> Any:
         learner = group.context(columns).learner
-        rows = min(group.protocol.batch_size, 2 * group.protocol.train_per_class)
+        rows = min(group.protocol.batch_size, 2 * group.protocol.trained_per_class)
         rows = max(slice_size(learner.model, rows), Diagnostics.sample_size)
         images = jax.numpy.zeros((rows, *group.image_shape))
-        return jax.vjp(lambda params: learner.forward(params, images)[0], net.params)[1]
+        forward = functools.partial(learner.forward, images=images, collections=net.collections)
+        return jax.vjp(lambda params: forward(params)[0], net.params)[1]
 
-    return 3 * _bytes(jax.eval_shape(residuals, group.any_columns(), carry_shapes(group).net))
+    try:
+        return 3 * _bytes(jax.eval_shape(residuals, group.any_columns(), carry_shapes(group).net))
+    except FlaxError as error:
+        raise model_fault(group, error) from error
 
 
 def _bytes(shapes: Any) -> int:

@@ -3,14 +3,16 @@
 import dataclasses
 import itertools
 import math
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rdbp_jax.configs import Config, Value
 from rdbp_jax.errors import unknown_name
+from rdbp_jax.loop import Carry
 from rdbp_jax.protocol import Protocol
 from rdbp_jax.store.workdir import RESERVED_COLUMNS
-from rdbp_jax.sweep import Group
+from rdbp_jax.sweep import Columns, Group, first_carry
 
 MOST_RUNS = 20_000
 
@@ -26,6 +28,13 @@ class Run:
     @property
     def config(self) -> str:
         return self.group.config.name
+
+    @property
+    def columns(self) -> Columns:
+        return self.group.columns(self.seed, dict(self.swept))
+
+    def first_carry(self) -> Carry:
+        return first_carry(self.group, self.columns)
 
 
 Swept = tuple[tuple[str, Value], ...]
@@ -43,13 +52,16 @@ class Grid:
         # The loop does not depend on the number of tasks, so a longer run reuses its compilation.
         per_task = dataclasses.replace(protocol, tasks=1)
         runs: list[Run] = []
+        checked: set[tuple[Config, tuple[str, Value]]] = set()
         for config, swept in self.cells:
             values = self.parameters[config.name] | dict(swept)
             group = Group(config, tuple(values.items()), (), per_task, image_shape)
-            group.check()
-            for name, value in swept:
-                if isinstance(value, float):
-                    group = group.tracing(name)
+            group.context(group.any_columns())
+            # Building the model takes longer, so it is done for each value and not each cell.
+            if not swept or not checked.issuperset((config, item) for item in swept):
+                group.check()
+                checked.update((config, item) for item in swept)
+            group = group.tracing([name for name, value in swept if isinstance(value, float)])
             runs += (Run(group, swept, seed) for seed in self.seeds)
         return runs
 
@@ -81,6 +93,18 @@ def make_grid(
         ]
         grid.cells.extend((config, swept) for swept in itertools.product(*axes))
     return grid
+
+
+def parse_shard(shard: str | None) -> tuple[int, int]:
+    found = re.fullmatch(r"([0-9]+)/([0-9]+)", "0/1" if shard is None else str(shard))
+    if not found or not int(found[1]) < int(found[2]):
+        raise ValueError(f"shard must be i/n with i from 0 to n - 1, as in 0/3, but is {shard}")
+    return int(found[1]), int(found[2])
+
+
+def shard_of(runs: list[Run], index: int, count: int) -> list[Run]:
+    """Neighbours stay together, since they can share a compilation and a batch."""
+    return runs[-(-index * len(runs) // count) : -(-(index + 1) * len(runs) // count)]
 
 
 def _check_names(

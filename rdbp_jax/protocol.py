@@ -20,22 +20,28 @@ class Protocol:
     batch_size: int
     width: float
     speed: float
+    validation_per_class: int = 0  # The last of the training images, which then do not train.
+
+    @property
+    def trained_per_class(self) -> int:
+        return self.train_per_class - self.validation_per_class
 
     @property
     def identity(self) -> dict[str, Any]:
         """What a workdir is bound to. More tasks only extend it."""
-        return {k: v for k, v in dataclasses.asdict(self).items() if k not in ("name", "tasks")}
+        sizes = dataclasses.asdict(self)
+        return {k: v for k, v in sizes.items() if v and k not in ("name", "tasks")}
 
     @property
     def label(self) -> str:
         """The name with its overrides, so that a changed protocol never passes for the real one."""
         named = PROTOCOLS[self.name].identity
-        changes = [f"{k}={v:g}" for k, v in self.identity.items() if v != named[k]]
+        changes = [f"{k}={v:g}" for k, v in self.identity.items() if v != named.get(k)]
         return f"{self.name} with {', '.join(changes)}" if changes else self.name
 
     @property
     def steps_per_task(self) -> int:
-        return self.epochs * math.ceil(2 * self.train_per_class / self.batch_size)
+        return self.epochs * math.ceil(2 * self.trained_per_class / self.batch_size)
 
 
 PROTOCOLS = {
@@ -53,7 +59,9 @@ def choose_protocol(name: str, width: float | None = None, **counts: int | None)
     if name not in PROTOCOLS:
         raise unknown_name("protocol", name, PROTOCOLS)
     changes: dict[str, Any] = {
-        field: whole_number(field, value) for field, value in counts.items() if value is not None
+        field: whole_number(field, value, least=0 if field == "validation_per_class" else 1)
+        for field, value in counts.items()
+        if value is not None
     }
     if width is not None:
         if not 0 < width < math.inf:

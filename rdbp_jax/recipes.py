@@ -3,9 +3,10 @@
 The defaults are the paper's. The first line of each docstring is shown by ``--help``.
 """
 
+import dataclasses
 import functools
 import math
-from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,17 +14,15 @@ import optax
 
 from rdbp_jax import activations, transforms
 from rdbp_jax.activations import PAPER_HINGE
-from rdbp_jax.errors import require
+from rdbp_jax.errors import require, unknown_name
+from rdbp_jax.extending import Recipe, extends
 from rdbp_jax.learner import Learner
 from rdbp_jax.methods import ContinualBackprop, FreshNetwork, GenerativeReplay
 from rdbp_jax.models import LAYERS, PAU, ConvNet
 
-Recipe = Callable[..., Learner]
-
 RECIPES: dict[str, Recipe] = {}
 
-LR, MOMENTUM, WIDTH = 0.01, 0.9, 1.0
-DECREASE, SPEED = 0.15, 1.005
+OPTIMIZERS = {"sgd": optax.sgd, "adam": optax.adam}
 
 
 def _config(recipe: Recipe) -> Recipe:
@@ -31,131 +30,123 @@ def _config(recipe: Recipe) -> Recipe:
     return recipe
 
 
-def _backprop(model: ConvNet, lr: float, momentum: float) -> Learner:
+def _with_model(learner: Learner, **fields: Any) -> Learner:
+    return dataclasses.replace(learner, model=learner.model.clone(**fields))
+
+
+@_config
+def relu(
+    lr: float = 0.01, momentum: float = 0.9, width: float = 1.0, *, optimizer: str = "sgd"
+) -> Learner:
+    """Plain backpropagation with ReLU."""
     require("lr", lr, lambda value: 0 <= value < math.inf, "0 or more")
     require("momentum", momentum, lambda value: 0 <= value < 1, "at least 0 and below 1")
-    return Learner(model, optax.sgd(lr, momentum))
-
-
-def _with_dbp(learner: Learner, decrease: float, speed: float) -> Learner:
-    scale = transforms.dbp(LAYERS, decrease, speed, steps_per_task=None)
-    return Learner(learner.model, optax.chain(scale, learner.optimizer), learner.methods)
+    if optimizer not in OPTIMIZERS:
+        raise unknown_name("optimizer", optimizer, OPTIMIZERS)
+    return Learner(ConvNet(jax.nn.relu, width), OPTIMIZERS[optimizer](lr, momentum))
 
 
 @_config
-def relu(lr: float = LR, momentum: float = MOMENTUM, width: float = WIDTH) -> Learner:
-    """Plain backpropagation with ReLU."""
-    return _backprop(ConvNet(jax.nn.relu, width), lr, momentum)
-
-
-@_config
-def reludown(
-    hinge: float = PAPER_HINGE, lr: float = LR, momentum: float = MOMENTUM, width: float = WIDTH
-) -> Learner:
+@extends(relu)
+def reludown(hinge: float = PAPER_HINGE, **base: Any) -> Learner:
     """Plain backpropagation with ReLUDown."""
     activation = functools.partial(activations.reludown, hinge=hinge)
-    return _backprop(ConvNet(activation, width), lr, momentum)
+    return _with_model(relu(**base), activation=activation)
 
 
 @_config
+@extends(relu)
 def dbp(
-    decrease: float = DECREASE,
-    speed: float = SPEED,
-    lr: float = LR,
-    momentum: float = MOMENTUM,
-    width: float = WIDTH,
+    decrease: float = 0.15,
+    speed: float = 1.005,
+    *,
+    shape: str | optax.Schedule = "exponential",
+    floors: str = "",
+    **base: Any,
 ) -> Learner:
     """Decreasing Backpropagation with ReLU."""
-    return _with_dbp(relu(lr, momentum, width), decrease, speed)
+    try:
+        by_layer = [float(floor) for floor in floors.split("/")] if floors else None
+    except ValueError:
+        raise ValueError(f"floors must be like 0.1/0.1/0.5/0.5/1/1, but is {floors!r}") from None
+    scale = transforms.dbp(
+        LAYERS, decrease, speed, steps_per_task=None, shape=shape, floors=by_layer
+    )
+    learner = relu(**base)
+    # Adam would cancel a scale that came before it.
+    steps = (scale, learner.optimizer) if base["optimizer"] == "sgd" else (learner.optimizer, scale)
+    return dataclasses.replace(learner, optimizer=optax.chain(*steps))
 
 
 @_config
-def rdbp(
-    hinge: float = PAPER_HINGE,
-    decrease: float = DECREASE,
-    speed: float = SPEED,
-    lr: float = LR,
-    momentum: float = MOMENTUM,
-    width: float = WIDTH,
-) -> Learner:
+@extends(dbp)
+def rdbp(hinge: float = PAPER_HINGE, **base: Any) -> Learner:
     """RDBP: ReLUDown with Decreasing Backpropagation."""
-    return _with_dbp(reludown(hinge, lr, momentum, width), decrease, speed)
+    return _with_model(dbp(**base), activation=functools.partial(activations.reludown, hinge=hinge))
 
 
 @_config
-def rdbp_mirrored(
-    hinge: float = PAPER_HINGE,
-    decrease: float = DECREASE,
-    speed: float = SPEED,
-    lr: float = LR,
-    momentum: float = MOMENTUM,
-    width: float = WIDTH,
-) -> Learner:
+@extends(dbp)
+def rdbp_mirrored(hinge: float = PAPER_HINGE, **base: Any) -> Learner:
     """RDBP with slope -1 below the hinge, as in the first author's code."""
     activation = functools.partial(activations.reludown_mirrored, hinge=hinge)
-    return _with_dbp(_backprop(ConvNet(activation, width), lr, momentum), decrease, speed)
+    return _with_model(dbp(**base), activation=activation)
 
 
 @_config
-def tanh(lr: float = LR, momentum: float = MOMENTUM, width: float = WIDTH) -> Learner:
+@extends(relu)
+def tanh(**base: Any) -> Learner:
     """Plain backpropagation with tanh."""
-    return _backprop(ConvNet(jnp.tanh, width), lr, momentum)
+    return _with_model(relu(**base), activation=jnp.tanh)
 
 
 @_config
-def pau(
-    dense_only: bool = False, lr: float = LR, momentum: float = MOMENTUM, width: float = WIDTH
-) -> Learner:
+@extends(relu)
+def pau(dense_only: bool = False, **base: Any) -> Learner:
     """A trainable Padé activation in each hidden layer, or in the dense ones only."""
-    model = ConvNet(PAU(), width, conv_activation=jax.nn.relu if dense_only else None)
-    return _backprop(model, lr, momentum)
+    in_convolutions = jax.nn.relu if dense_only else None
+    return _with_model(relu(**base), activation=PAU(), conv_activation=in_convolutions)
 
 
 @_config
-def reset(lr: float = LR, momentum: float = MOMENTUM, width: float = WIDTH) -> Learner:
+@extends(relu)
+def reset(**base: Any) -> Learner:
     """A fresh ReLU network for each task."""
-    return relu(lr, momentum, width).add(reset=FreshNetwork())
+    return relu(**base).add(reset=FreshNetwork())
 
 
 @_config
+@extends(relu)
 def cbp(
     replacement_rate: float = 1e-4,
     decay: float = 0.99,
     maturity: int = 100,
     redraw: str = "kaiming",
-    lr: float = LR,
-    momentum: float = MOMENTUM,
-    width: float = WIDTH,
+    **base: Any,
 ) -> Learner:
     """Continual Backpropagation with ReLU, as the RDBP paper sets it."""
-    method = ContinualBackprop(replacement_rate, decay, maturity, redraw=redraw)
-    return relu(lr, momentum, width).add(cbp=method)
+    return relu(**base).add(cbp=ContinualBackprop(replacement_rate, decay, maturity, redraw=redraw))
 
 
 @_config
+@extends(relu)
 def cbp_tuned(
     replacement_rate: float = 3e-4,
     decay: float = 0.99,
     maturity: int = 100,
     redraw: str = "pytorch",
-    lr: float = LR,
-    momentum: float = MOMENTUM,
-    width: float = WIDTH,
+    **base: Any,
 ) -> Learner:
     """Continual Backpropagation with ReLU, as Dohare et al. set it."""
     method = ContinualBackprop(replacement_rate, decay, maturity, adaptable=True, redraw=redraw)
-    return relu(lr, momentum, width).add(cbp=method)
+    return relu(**base).add(cbp=method)
 
 
 @_config
+@extends(relu)
 def generative_replay(
-    replay_fraction: float = 1 / 6,
-    vae_lr: float = 1e-3,
-    renew_vae: bool = False,
-    lr: float = LR,
-    momentum: float = MOMENTUM,
-    width: float = WIDTH,
+    replay_fraction: float = 1 / 6, vae_lr: float = 1e-3, renew_vae: bool = False, **base: Any
 ) -> Learner:
     """ReLU, with some training rows replaced by samples of a conditional VAE."""
-    method = GenerativeReplay(replay_fraction, vae_lr, width, renew_vae)
-    return relu(lr, momentum, width).add(replay=method)
+    method = GenerativeReplay(replay_fraction, vae_lr, base["width"], renew_vae)
+    return relu(**base).add(replay=method)

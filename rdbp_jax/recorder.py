@@ -16,7 +16,7 @@ from rdbp_jax.store.checkpoints import Checkpoints, Damaged
 from rdbp_jax.store.snapshots import is_snapshot_task, snapshot_path, write_arrays
 from rdbp_jax.store.table import Row, Table
 from rdbp_jax.store.workdir import METRICS, SCORES, TIMING, run_folder
-from rdbp_jax.sweep import carry_shapes, first_carry
+from rdbp_jax.sweep import carry_shapes
 
 # A minute, less room for the chunk under way and for the saves of the other runs.
 CHECKPOINT_SECONDS = 45.0
@@ -36,7 +36,7 @@ class Recorder:
         self._checkpoints = Checkpoints(self.folder / "checkpoints")
         self._unwritten: list[tuple[Row, Row]] = []
         self._unsaved: RunState | None = None
-        self.done = 0
+        self.done = min(tasks, max(self._checkpoints.steps(), default=0))
         self.repeated_tasks = 0  # That an earlier process had trained past its last checkpoint.
         self._saved_at = time.monotonic()
 
@@ -48,7 +48,6 @@ class Recorder:
             raise ValueError(
                 f"another process is training {self.folder}: wait for it, or choose other seeds"
             ) from None
-        self.done = min(self._tasks, max(self._checkpoints.steps(), default=0))
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -69,9 +68,7 @@ class Recorder:
                 "move that folder away to train the run again"
             )
         if state is None:
-            group = self._run.group
-            columns = group.columns(self._run.seed, dict(self._run.swept))
-            state = RunState.blank(first_carry(group, columns))
+            state = RunState.blank(self._run.first_carry())
             self._checkpoints.discard_after(-1)
             self._checkpoints.save(0, state)
         self._checkpoints.discard_after(state.tasks)
@@ -83,8 +80,8 @@ class Recorder:
 
     def record(
         self, tasks: range, metrics: dict[str, np.ndarray], state: RunState, seconds: float
-    ) -> None:
-        """Take a chunk's results, with the seconds that each of its tasks took."""
+    ) -> list[Row]:
+        """Take a chunk's results, with the seconds that each task took. Returns their rows."""
         for index, task in enumerate(tasks):
             values = {name: column[index] for name, column in metrics.items()}
             row = self._row(task, {k: v for k, v in values.items() if v.ndim == 0})
@@ -94,6 +91,7 @@ class Recorder:
                 arrays = {k: v for k, v in values.items() if v.ndim > 0}
                 write_arrays(snapshot_path(self.folder, task), arrays)
         self._unsaved, self.done = state, state.tasks
+        return [row for row, _ in self._unwritten[-len(tasks) :]]
 
     @property
     def save_is_due(self) -> bool:

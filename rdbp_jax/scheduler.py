@@ -6,31 +6,42 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import jax
 
 from rdbp_jax.plan import Run
+from rdbp_jax.programs import Spread
 from rdbp_jax.sweep import Group
 
 CHUNK_SECONDS = 2.0
 ACCELERATOR_BATCH = 40
 
 
-@dataclasses.dataclass(frozen=True)
-class Placement:
+class Placement(NamedTuple):
     """How runs share the machine."""
 
     workers: int  # How many batches of runs train at once.
-    batch: int  # The most runs in a vmapped batch.
+    batch: int  # The most runs that one device vmaps.
+    devices: int = 1  # How many a batch is sharded over.
     wave: int = sys.maxsize  # The most runs whose states the host holds at once.
 
     @classmethod
     def for_default_device(cls) -> "Placement":
+        devices = jax.local_device_count()
         if jax.default_backend() != "cpu":
-            return cls(workers=1, batch=ACCELERATOR_BATCH)
+            return cls(workers=1, batch=ACCELERATOR_BATCH, devices=devices)
+        if devices > 1:
+            return cls(workers=1, batch=1, devices=devices)
         # A run a core stays in that core's cache, and any number of runs can share the cores.
         usable = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
         return cls(workers=len(usable) if usable else os.cpu_count() or 1, batch=1)
+
+    def spread(self, runs: int) -> Spread:
+        """One shape for all of a group's batches: 50 runs go as 25 and 25, and compile once."""
+        together = math.ceil(runs / math.ceil(runs / (self.batch * self.devices)))
+        each = math.ceil(together / self.devices)
+        return Spread(math.ceil(together / each), each)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,10 +50,16 @@ class Job:
 
     runs: tuple[Run, ...]
     tasks: range
+    spread: Spread
 
     @property
     def group(self) -> Group:
         return self.runs[0].group
+
+    @property
+    def padded(self) -> tuple[Run, ...]:
+        """Copies of the last run fill the batch, and their results are dropped."""
+        return self.runs + self.runs[-1:] * (self.spread.runs - len(self.runs))
 
 
 class Scheduler:
@@ -54,9 +71,8 @@ class Scheduler:
         self._placement = placement
         self._open_jobs: Counter[Run] = Counter()
         self._task_seconds: dict[Group, float] = {}
-        # Even waves: 50 runs go as 25 and 25, which is one compilation rather than two.
-        self._batch = {
-            group: math.ceil(runs / math.ceil(runs / placement.batch))
+        self._spreads = {
+            group: placement.spread(runs)
             for group, runs in Counter(run.group for run in self._next_task).items()
         }
 
@@ -73,10 +89,11 @@ class Scheduler:
         group, first = leader.group, self._next_task[leader]
         peers = {run: task for run, task in self._next_task.items() if run.group == group}
         level = [run for run, task in peers.items() if task == first and run != leader]
-        runs = (leader, *level[: self._batch[group] - 1])
+        spread = self._spreads[group]
+        runs = (leader, *level[: spread.runs - 1])
 
         end = min(first + self._chunk_length(group), self._tasks)
-        if self._batch[group] > 1:
+        if spread.runs > 1:
             # Stop level with the runs ahead, and go on in one batch with them.
             end = min([end, *(task for task in peers.values() if task > first)])
         for run in runs:
@@ -84,7 +101,7 @@ class Scheduler:
             self._next_task[run] = end
             if end == self._tasks:
                 del self._next_task[run]
-        return Job(runs, range(first, end))
+        return Job(runs, range(first, end), spread)
 
     def finished(self, job: Job, seconds: float | None) -> None:
         self._open_jobs.subtract(job.runs)

@@ -1,9 +1,12 @@
-"""Turns Ctrl-C and SIGTERM into a request to stop at the next boundary."""
+"""Turns Ctrl-C, SIGTERM and a scheduler's warning into a request to stop at the next boundary."""
 
 import contextlib
 import signal
 import threading
 from collections.abc import Iterator
+
+# Slurm, through submitit, and Grid Engine send this shortly before they kill a job.
+LAST_WARNING = getattr(signal, "SIGUSR2", None)
 
 
 @contextlib.contextmanager
@@ -14,7 +17,8 @@ def stop_requests() -> Iterator[list[int]]:
     handled = threading.current_thread() is threading.main_thread()
     earlier = {
         number: signal.signal(number, lambda number, _: received.append(number))
-        for number in ((signal.SIGINT, signal.SIGTERM) if handled else ())
+        for number in (signal.SIGINT, signal.SIGTERM, LAST_WARNING)
+        if handled and number
     }
     try:
         yield received

@@ -1,23 +1,23 @@
-"""Maps the loop of one run over a batch of seeds and swept values, and compiles it."""
+"""Groups the runs that can share a compilation, with their seeds and swept floats as columns."""
 
+import contextlib
 import dataclasses
 import functools
-import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax.errors import FlaxError
 
 from rdbp_jax import loop
 from rdbp_jax.activations import PAPER_HINGE
 from rdbp_jax.chunks import Layout
 from rdbp_jax.configs import Config, Value
-from rdbp_jax.learner import HEAD, RUN_AXIS, Context, Learner
+from rdbp_jax.learner import HEAD, Context, Learner
 from rdbp_jax.methods import Diagnostics
 from rdbp_jax.protocol import Protocol
-from rdbp_jax.scoring import LAGS
 
 # What differs between the runs of a batch: the seed, and the swept floats by name.
 Columns = tuple[Any, dict[str, Any]]
@@ -35,7 +35,9 @@ class Group:
 
     @property
     def layout(self) -> Layout:
-        return Layout(self.image_shape, self.protocol.train_per_class, self.protocol.test_per_class)
+        sizes = self.protocol
+        scored = sizes.test_per_class + sizes.validation_per_class
+        return Layout(self.image_shape, sizes.trained_per_class, scored)
 
     def context(self, columns: Columns) -> Context:
         """Calls the recipe. Inside ``vmap``, each swept float reaches it as a traced value."""
@@ -62,20 +64,49 @@ class Group:
         """Lets the recipe, the model and the methods refuse their values, without compiling."""
         carry_shapes(self)
 
-    def tracing(self, name: str) -> "Group":
-        """This group with ``name`` traced, or unchanged if it decides a shape, as width does."""
-        fixed = tuple(item for item in self.fixed if item[0] != name)
-        group = dataclasses.replace(self, fixed=fixed, traced=(*self.traced, name))
-        try:
-            group.check()
-        except TypeError:
-            return self
-        return group
+    def tracing(self, names: Sequence[str]) -> "Group":
+        """This group with ``names`` traced, except any that decides a shape, as width does."""
+        fixed = tuple(item for item in self.fixed if item[0] not in names)
+        group = dataclasses.replace(self, fixed=fixed, traced=(*self.traced, *names))
+        if not names or _traces(group):
+            return group
+        return self if len(names) == 1 else self.tracing(names[:1]).tracing(names[1:])
+
+
+@functools.lru_cache(256)
+def _traces(group: Group) -> bool:
+    """Whether the recipe and every hook accept the traced values. ``if value > 0`` does not."""
+    # Tracing a whole task takes a second, and our own hooks are known to pass.
+    trace = group.start if group.config.built_in else functools.partial(_one_task, group)
+    try:
+        with contextlib.suppress(FlaxError):  # The model's own faults are named later.
+            jax.eval_shape(trace, group.any_columns())
+    except TypeError:
+        return False
+    return True
+
+
+def _one_task(group: Group, columns: Columns) -> Any:
+    layout, carry = group.layout, group.start(columns)
+    heads = jax.tree.map(lambda x: jnp.stack([x] * layout.slot_count), carry.net.params[HEAD])
+    chunk = loop.Chunk(jnp.zeros(layout.train_shape), jnp.zeros(layout.tests_shape), heads)
+    span = loop.Span(jnp.asarray(layout.slots(range(1))), 0, 1, 1)
+    return loop.run_chunk(carry, chunk, span, group.context(columns), group.protocol)
 
 
 @functools.lru_cache(256)
 def carry_shapes(group: Group) -> loop.Carry:
-    return jax.eval_shape(group.start, group.any_columns())
+    try:
+        return jax.eval_shape(group.start, group.any_columns())
+    except FlaxError as error:
+        raise model_fault(group, error) from error
+
+
+def model_fault(group: Group, error: FlaxError) -> ValueError:
+    return ValueError(
+        f"the model of {group.config.name!r} cannot be run as in scoring ({error}). Give its "
+        "__call__ a `train` argument that turns off dropout and the updates of running statistics"
+    )
 
 
 def first_carry(group: Group, columns: Columns) -> loop.Carry:
@@ -86,79 +117,3 @@ def first_carry(group: Group, columns: Columns) -> loop.Carry:
 @functools.lru_cache(64)
 def _jitted_start(group: Group) -> Any:
     return jax.jit(group.start)
-
-
-class ChunkProgram:
-    """`loop.run_chunk` for a batch of runs. Threads share it, and the first one compiles it."""
-
-    def __init__(self, group: Group, runs: int) -> None:
-        self._group, self._runs = group, runs
-        self._lock = threading.Lock()
-        self._compiled: jax.stages.Compiled | None = None
-
-    def compiled(self) -> jax.stages.Compiled:
-        """Takes ``(carry, chunk, columns, slots, first task, count)``, the first three by run."""
-        with self._lock:
-            if self._compiled is None:
-                # Accelerators would otherwise round their products to TF32 or bfloat16.
-                with jax.default_matmul_precision("float32"):
-                    self._compiled = self.lower().compile()
-            return self._compiled
-
-    def lower(self) -> jax.stages.Lowered:
-        group, layout = self._group, self._group.layout
-
-        def run_chunk(
-            carry: loop.Carry,
-            chunk: loop.Chunk,
-            columns: Columns,
-            slots: jax.Array,
-            first: jax.Array,
-            count: jax.Array,
-        ) -> Any:
-            ctx = group.context(columns).at(task=first, batched=self._runs > 1)
-            return loop.run_chunk(carry, chunk, slots, count, ctx, group.protocol)
-
-        def rows(tree: Any, *leading: int) -> Any:
-            return jax.tree.map(lambda x: jax.ShapeDtypeStruct((*leading, *x.shape), x.dtype), tree)
-
-        carry = carry_shapes(group)
-        chunk = loop.Chunk(
-            jax.ShapeDtypeStruct(layout.train_shape(self._runs), jnp.float32),
-            jax.ShapeDtypeStruct(layout.tests_shape(self._runs), jnp.float32),
-            rows(carry.net.params[HEAD], self._runs, layout.slot_count),
-        )
-        columns = rows(group.any_columns(), self._runs)
-        slots = jax.ShapeDtypeStruct((layout.capacity, len(LAGS)), jnp.int32)
-        return jax.jit(_over_runs(run_chunk, self._runs), donate_argnums=0).lower(
-            rows(carry, self._runs), chunk, columns, slots, np.int32(0), np.int32(0)
-        )
-
-
-def _over_runs(run_chunk: Callable[..., Any], runs: int) -> Callable[..., Any]:
-    """Map the first three arguments over the runs."""
-    if runs > 1:
-        return jax.vmap(run_chunk, in_axes=(0, 0, 0, None, None, None), axis_name=RUN_AXIS)
-
-    # Even over one run, vmap makes XLA copy and transpose around each product: 40% slower.
-    def alone(*arguments: Any) -> Any:
-        results = run_chunk(*jax.tree.map(lambda x: x[0], arguments[:3]), *arguments[3:])
-        return jax.tree.map(lambda x: x[None], results)
-
-    return alone
-
-
-_programs_lock = threading.Lock()
-_programs = functools.lru_cache(256)(ChunkProgram)
-
-
-def chunk_program(group: Group, runs: int) -> jax.stages.Compiled:
-    """The compiled chunk, kept for the life of the process."""
-    with _programs_lock:
-        program = _programs(group, runs)
-    return program.compiled()
-
-
-def stack(trees: Sequence[Any]) -> Any:
-    """Join the runs' trees along a new first axis."""
-    return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)

@@ -14,9 +14,10 @@ from rdbp_jax.configs import Config, find_config
 from rdbp_jax.data.pixels import as_pixels, channels_last, decode, fit
 from rdbp_jax.data.scale import Scale
 from rdbp_jax.errors import unknown_name
+from rdbp_jax.extending import Recipe
 from rdbp_jax.learner import HEAD, Learner, Net, Params
 from rdbp_jax.protocol import Protocol
-from rdbp_jax.recipes import RECIPES, Recipe
+from rdbp_jax.recipes import RECIPES
 from rdbp_jax.state import RunState
 from rdbp_jax.store.checkpoints import Checkpoints, Damaged
 from rdbp_jax.store.snapshots import read_arrays
@@ -73,7 +74,7 @@ class TrainedRun:
     @functools.cached_property
     def _forward(self) -> Any:
         def forward(net: Net, images: jax.Array) -> jax.Array:
-            return self.learner.forward(net.params, images)[0]
+            return self.learner.forward(net.params, images, collections=net.collections)[0]
 
         return jax.jit(forward)
 

@@ -3,18 +3,19 @@
 import contextlib
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
+import pandas as pd
 
 from rdbp_jax.console import Console
 from rdbp_jax.errors import Interrupted
 from rdbp_jax.experiment import Experiment
 from rdbp_jax.plan import Run
 from rdbp_jax.recorder import Recorder
-from rdbp_jax.report.results import Results, read_run
+from rdbp_jax.report.results import as_table
 from rdbp_jax.scheduler import Scheduler
-from rdbp_jax.signals import stop_requests
+from rdbp_jax.signals import LAST_WARNING, stop_requests
 from rdbp_jax.state import RunState
 from rdbp_jax.store.workdir import EXAMPLES, SCALE, add_checksums, join_workdir
 from rdbp_jax.workers import Workers
@@ -24,26 +25,36 @@ ROWS_SECONDS = 2.0
 WRITING_SHARE = 0.01
 
 
-def train(experiment: Experiment, console: Console) -> Results:
+Callback = Callable[[pd.DataFrame], object]
+
+
+def train(experiment: Experiment, console: Console, callback: Callback | None = None) -> None:
     """Bring every run to the last task, a wave of as many as fit in memory at a time."""
     runs, tasks, dataset, placement, manifest, workdir = experiment
-    scale = {name: np.asarray(value) for name, value in dataset.scale._asdict().items()}
     _allow_open_files(len(runs))
     with contextlib.ExitStack() as held:
         recorders = {
             run: held.enter_context(Recorder(workdir, run, dataset, tasks)) for run in runs
         }
-        join_workdir(workdir, manifest, {EXAMPLES: {"images": dataset.examples()}, SCALE: scale})
+        join(experiment)
         console.header(manifest, workdir)
         held.callback(console.end)
         trained = False
         for states in _waves(recorders, placement.wave, console):
             console.begin(sum(r.done for r in recorders.values()), tasks * len(runs))
-            _train_wave(experiment, {run: recorders[run] for run in states}, states, console)
+            wave = {run: recorders[run] for run in states}
+            _train_wave(experiment, wave, states, console, callback)
             trained = True
         if not trained:
             console.say("Every run is finished already. A larger --tasks extends them.")
-        return Results(manifest, [read_run(r.folder, tasks) for r in recorders.values()])
+
+
+def join(experiment: Experiment) -> None:
+    """Create the workdir, or add this command to it."""
+    dataset = experiment.dataset
+    scale = {name: np.asarray(value) for name, value in dataset.scale._asdict().items()}
+    files = {EXAMPLES: {"images": dataset.examples()}, SCALE: scale}
+    join_workdir(experiment.workdir, experiment.manifest, files)
 
 
 def _waves(
@@ -70,6 +81,7 @@ def _train_wave(
     recorders: Mapping[Run, Recorder],
     states: dict[Run, RunState],
     console: Console,
+    callback: Callback | None,
 ) -> None:
     _, tasks, dataset, placement, _, _ = experiment
     scheduler = Scheduler({run: state.tasks for run, state in states.items()}, tasks, placement)
@@ -80,7 +92,7 @@ def _train_wave(
     with stop_requests() as signals, contextlib.ExitStack() as cleanup:
         cleanup.callback(writer.save_all)
         cleanup.callback(workers.stop)
-        while len(signals) < 2:
+        while len(signals) < 2 and LAST_WARNING not in signals:
             if signals and not workers.stopping:
                 workers.stop()
                 # A scheduler's SIGKILL may follow before a long task ends.
@@ -94,11 +106,18 @@ def _train_wave(
             for job, new_states, metrics, seconds in workers.finished(timeout=0.2):
                 scheduler.finished(job, seconds)
                 share = (seconds or 0) / len(job.tasks) / len(job.runs)
-                for run in job.runs:
-                    recorders[run].record(job.tasks, metrics[run], new_states[run], share)
+                rows = [
+                    row
+                    for run in job.runs
+                    for row in recorders[run].record(
+                        job.tasks, metrics[run], new_states[run], share
+                    )
+                ]
                 console.advance(metrics.values(), seconds or 0)
+                if callback:
+                    callback(as_table(rows))
     if signals:
-        raise Interrupted(signals[0])
+        raise Interrupted(max(signals, key=lambda number: number == LAST_WARNING))
 
 
 class _Writer:

@@ -12,11 +12,11 @@ import jax
 import numpy as np
 
 from rdbp_jax.data import Dataset
-from rdbp_jax.loop import Chunk
+from rdbp_jax.loop import Chunk, Span
 from rdbp_jax.plan import Run
+from rdbp_jax.programs import chunk_program, stack
 from rdbp_jax.scheduler import Job
 from rdbp_jax.state import GrowingRun, RunState
-from rdbp_jax.sweep import chunk_program, stack
 
 
 class Outcome(NamedTuple):
@@ -28,8 +28,15 @@ class Outcome(NamedTuple):
 
 class Workers:
     def __init__(
-        self, dataset: Dataset, states: Mapping[Run, RunState], tasks: int, count: int
+        self,
+        dataset: Dataset,
+        states: Mapping[Run, RunState],
+        tasks: int,
+        count: int,
+        epochs: int | None = None,
     ) -> None:
+        """``epochs`` cuts tasks short, for timing them."""
+        self._epochs = epochs
         self._dataset = dataset
         self._count = count
         self.stopping = False
@@ -72,28 +79,29 @@ class Workers:
         self._loaders.shutdown(wait=False)
 
     def _load(self, job: Job) -> Any:
-        seeds = [run.seed for run in job.runs]
-        return jax.device_put(job.group.layout.images(self._dataset, seeds, job.tasks))
+        images = job.group.layout.images(self._dataset, [run.seed for run in job.padded], job.tasks)
+        return jax.device_put(images, job.spread.sharding)
 
     def _train(self, job: Job, images: Future[Any], earlier: set[Future[Outcome]]) -> Outcome:
         group, layout = job.group, job.group.layout
         for future in earlier:
             future.result()
-        program = None if self.stopping else chunk_program(group, len(job.runs))
+        program = None if self.stopping else chunk_program(group, job.spread).compiled()
         if program is None or self.stopping:  # A stop may also come while it compiles.
             raise _Dropped
-        before = [self._runs[run].state for run in job.runs]
+        before = [self._runs[run].state for run in job.padded]
         if all(state.carry.diverged for state in before):
             return self._passed_over(job)
         heads = stack([layout.heads(state.heads, job.tasks) for state in before])
         train, tests = jax.block_until_ready(images.result())
+        epochs = self._epochs or group.protocol.epochs
         arguments = (
             stack([state.carry for state in before]),
             Chunk(train, tests, heads),
-            stack([group.columns(run.seed, dict(run.swept)) for run in job.runs]),
-            layout.slots(job.tasks),
-            np.int32(job.tasks.start),
-            np.int32(len(job.tasks)),
+            stack([run.columns for run in job.padded]),
+            Span(
+                layout.slots(job.tasks), *map(np.int32, (job.tasks.start, len(job.tasks), epochs))
+            ),
         )
         started = time.perf_counter()
         results = jax.device_get(program(*arguments))

@@ -1,6 +1,7 @@
 """Data and models that several test files use."""
 
 import itertools
+import time
 from pathlib import Path
 
 import flax.linen as nn
@@ -14,7 +15,11 @@ from rdbp_jax import loop, set_task
 from rdbp_jax.data import Dataset, choose_split, open_source
 from rdbp_jax.learner import Batch, Context, Net
 from rdbp_jax.models import LAYERS
+from rdbp_jax.plan import make_grid
+from rdbp_jax.programs import ChunkProgram, Spread
+from rdbp_jax.protocol import choose_protocol
 from rdbp_jax.store.checkpoints import Checkpoints
+from rdbp_jax.store.table import Table
 from rdbp_jax.transforms import dbp_states
 
 ROOT = Path(__file__).parents[1]
@@ -30,6 +35,7 @@ SMALL = {
     "width": 0.125,
     "seeds": 2,
 }
+FLAGS = [f"--{name}={value}" for name, value in SMALL.items()]
 
 
 def easy_images(examples=16, noise=0.1):
@@ -65,10 +71,24 @@ def saved_arrays(run_folder, step):
     return Checkpoints(run_folder / "checkpoints").read(step)
 
 
+def wait_for_rows(process, file, rows):
+    deadline = time.monotonic() + 120
+    while len(Table(file).read()) < rows:
+        assert process.poll() is None and time.monotonic() < deadline
+        time.sleep(0.01)
+
+
 def metrics_files(workdir):
     files = {p.relative_to(workdir): p.read_bytes() for p in workdir.rglob("metrics.csv")}
     assert files
     return files
+
+
+def chunk_text(config):
+    sizes = {k: v for k, v in SMALL.items() if k not in ("protocol", "seeds")}
+    protocol = choose_protocol("short", **sizes)
+    [run] = make_grid([config], protocol, [0], {}, {}).runs(protocol, (32, 32, 3))
+    return ChunkProgram(run.group, Spread()).lower().as_text()
 
 
 def four_steps(learner, published, dtype=np.float32):

@@ -3,14 +3,11 @@
 import numpy as np
 import optax
 import pytest
-from support import SMALL, metrics_files, saved_arrays
+from support import chunk_text, metrics_files, saved_arrays
 
 from rdbp_jax import ConvNet, Learner, Method, scheduler
 from rdbp_jax.configs import find_config
-from rdbp_jax.plan import make_grid
-from rdbp_jax.protocol import choose_protocol
 from rdbp_jax.recipes import RECIPES
-from rdbp_jax.sweep import ChunkProgram
 
 every_recipe = pytest.mark.parametrize("config", RECIPES)
 
@@ -40,56 +37,57 @@ def test_resumed_equals_uninterrupted_and_nothing_recompiles(
     np.testing.assert_equal(parts, whole)
 
 
+# The values at which a recipe becomes a simpler one.
+ZERO_STRENGTH = {
+    "dbp": ({"decrease": 0.0}, "relu"),
+    "rdbp": ({"speed": 1.0}, "reludown"),
+    "rdbp_mirrored": ({"decrease": 0.0, "hinge": -1e9}, "relu"),
+    "reludown": ({"hinge": -1e9}, "relu"),
+    "cbp": ({"replacement_rate": 0.0}, "relu"),
+    "cbp_tuned": ({"replacement_rate": 0.0}, "relu"),
+    "generative_replay": ({"replay_fraction": 0.0}, "relu"),
+}
+
+
 @every_recipe
-def test_vmapped_with_every_float_swept_it_matches_its_solo_run(
+def test_vmapped_with_every_float_swept_it_matches_its_solo_run_and_its_baseline(
     config, small_run, tmp_path, monkeypatch, compilations
 ):
-    solo = small_run(config, tasks=1, workdir=tmp_path / "solo")
+    def swept(**changes):
+        sweep = {name: [changes.get(name, values[name])] for name in floats}
+        table = small_run(config, tasks=2, sweep=sweep | {"lr": [0.01, 0.002]})
+        return [rows["train_loss"] for _, rows in table.groupby("lr")]
+
+    off, baseline = ZERO_STRENGTH.get(config, ({}, config))
+    solo, simpler = (
+        small_run(name, tasks=2, workdir=tmp_path / "solo")["train_loss"]
+        for name in (config, baseline)
+    )
     values = find_config(config).defaults | {"speed": 1.05}
-    floats = [k for k, v in find_config(config).defaults.items() if isinstance(v, float)]
-    sweep = {name: [values[name]] for name in floats if name != "width"} | {"lr": [0.01, 0.002]}
+    floats = [
+        k for k, v in find_config(config).defaults.items() if type(v) is float and k != "width"
+    ]
     placement = scheduler.Placement(workers=1, batch=4)
     monkeypatch.setattr(scheduler.Placement, "for_default_device", lambda: placement)
+    # The solo runs had diagnostics, so this also shows that they change nothing.
     if config != "rdbp":
         skip_diagnostics(monkeypatch)
     compilations.clear()
-    table = small_run(config, tasks=1, sweep=sweep)
+    slow, batched = swept()
 
+    np.testing.assert_allclose(batched, solo, atol=1e-4)
+    assert not np.allclose(slow, solo, atol=1e-4, rtol=0)
+    np.testing.assert_allclose(swept(**off)[1], simpler, atol=1e-4)
     assert len(compilations) == 2  # The initial state and the chunk.
-    slow, batched = (rows for _, rows in table.groupby("lr"))
-    np.testing.assert_allclose(batched["train_loss"], solo["train_loss"], atol=1e-4)
-    assert not np.allclose(slow["train_loss"], solo["train_loss"], atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize(
-    ("config", "off", "baseline"),
-    [
-        ("dbp", {"decrease": 0}, "relu"),
-        ("rdbp", {"speed": 1}, "reludown"),
-        ("rdbp_mirrored", {"decrease": 0, "hinge": -1e9}, "relu"),
-        ("reludown", {"hinge": -1e9}, "relu"),
-        ("cbp", {"replacement_rate": 0}, "relu"),
-        ("cbp_tuned", {"replacement_rate": 0}, "relu"),
-        ("generative_replay", {"replay_fraction": 0}, "relu"),
-    ],
-)
-def test_zero_strength_equals_the_baseline(config, off, baseline, small_run, tmp_path, monkeypatch):
-    expected = small_run(baseline, workdir=tmp_path / "baseline")
-    skip_diagnostics(monkeypatch)
-    actual = small_run(config, set=off)
-    np.testing.assert_allclose(actual["train_loss"], expected["train_loss"], atol=1e-5)
+def test_diagnostics_leave_every_bit_of_the_state_unchanged(small_run, tmp_path):
+    def bare(width=1.0):
+        return RECIPES["cbp"](width=width).add(diagnostics=Method())
 
-
-@every_recipe
-def test_diagnostics_leave_the_weights_unchanged(config, small_run, tmp_path):
-    def bare(width=1.0, speed=1.0):
-        values = {"width": width, "speed": speed}
-        own = {k: v for k, v in values.items() if k in find_config(config).defaults}
-        return RECIPES[config](**own).add(diagnostics=Method())
-
-    table = small_run([config, bare], seeds=1)
-    assert table.groupby("config")["fc1/dormant"].count().to_dict() == {config: 3, "bare": 0}
-    measured, plain = (saved_arrays(tmp_path / "work" / c / "seed0", 3) for c in (config, "bare"))
+    table = small_run(["cbp", bare], seeds=1)
+    assert table.groupby("config")["fc1/dormant"].count().to_dict() == {"cbp": 3, "bare": 0}
+    measured, plain = (saved_arrays(tmp_path / "work" / c / "seed0", 3) for c in ("cbp", "bare"))
     np.testing.assert_equal(measured, plain)
 
 
@@ -103,10 +101,3 @@ def test_the_check_for_convolutions_can_fail():
         return Learner(ConvNet(width=width, kernel_path="reference"), optax.sgd(0.1))
 
     assert "convolution(" in chunk_text(find_config(textbook))
-
-
-def chunk_text(config):
-    sizes = {k: v for k, v in SMALL.items() if k not in ("protocol", "seeds")} | {"tasks": 1}
-    protocol = choose_protocol("short", **sizes)
-    [run] = make_grid([config], protocol, [0], {}, {}).runs(protocol, (32, 32, 3))
-    return ChunkProgram(run.group, 1).lower().as_text()

@@ -2,17 +2,14 @@ import contextlib
 import signal
 import subprocess
 import sys
-import time
 
 import pytest
-from support import ROOT, SMALL, metrics_files
+from support import FLAGS, ROOT, metrics_files, wait_for_rows
 
 from rdbp_jax import cli
 from rdbp_jax.recipes import RECIPES
 from rdbp_jax.store.checkpoints import Checkpoints
 from rdbp_jax.store.table import Table
-
-FLAGS = [f"--{name}={value}" for name, value in SMALL.items()]
 
 
 @contextlib.contextmanager
@@ -24,13 +21,6 @@ def started(*arguments):
             yield process
         finally:
             process.kill()
-
-
-def wait_for_rows(process, file, rows):
-    deadline = time.monotonic() + 120
-    while len(Table(file).read()) < rows:
-        assert process.poll() is None and time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def test_a_run_says_what_it_is_and_ends_with_a_table_and_a_plot(tmp_path):
@@ -106,6 +96,14 @@ def test_help_lists_configs_and_their_parameters(capsys):
         ("--tasks=2000000000", "too much for this machine"),
         ("--seeds=1000000000", "at most 20,000"),
         ("--train_per_class=700", "too few"),
+        ("--validation_per_class=100", "leave none"),
+        ("--shard=3/3", "from 0 to n - 1"),
+        ("--slurm=executor=local --slurm=jobs=0", "jobs must"),
+        ("--slurm=jobs=2 --shard=0/2", "their own shards"),
+        ("--set=shape=cosin", "unknown shape"),
+        ("--set=floors=0.1/1", "2 floors for 6 layers"),
+        ("--set=optimizer=adm", "did you mean 'adam'"),
+        ("--sweep=hinge=-1,2 --sweep=lr=0.1,0.2", "hinge must not be positive"),
         ("rdbp", "unexpected argument"),
     ],
 )

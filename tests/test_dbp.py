@@ -11,7 +11,7 @@ from flax.training.train_state import TrainState
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rdbp_jax import dbp, set_task
+from rdbp_jax import dbp, recipes, set_task
 from rdbp_jax.models import LAYERS
 from rdbp_jax.transforms import dbp_states
 
@@ -188,3 +188,39 @@ def test_the_library_imports_nothing_heavy():
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert "optax" in loaded
     assert not loaded & {"orbax.checkpoint", "tensorflow_datasets", "matplotlib", "pandas"}
+
+
+def factors(task, **options):
+    ones = dict.fromkeys("abc", jnp.ones(()))
+    scale = dbp(tuple("abc"), steps_per_task=None, **options)
+    return list(scale.update(ones, set_task(scale.init(ones), task))[0].values())
+
+
+@pytest.mark.parametrize(
+    ("shape", "remaining"),
+    [
+        ("exponential", lambda n: 1.02**-n),
+        ("linear", optax.linear_schedule(1, 0, 101)),  # 2 / ln(1.02) is 101.0.
+        ("cosine", optax.cosine_decay_schedule(1, 101)),
+        ("constant", lambda n: 0),
+        (optax.piecewise_constant_schedule(1, {50: 0.25}), lambda n: 1 if n < 50 else 0.25),
+    ],
+)
+def test_each_shape_leads_to_the_floors(shape, remaining):
+    for task in (0, 30, 70, 5000):
+        for options, floors in [
+            ({"decrease": 0.3}, [0.4, 0.7, 1]),
+            ({"decrease": 0.9, "floors": [0, 0.9, 0.5]}, [0, 0.9, 0.5]),
+        ]:
+            expected = [floor + (1 - floor) * remaining(task) for floor in floors]
+            found = factors(task, speed=1.02, shape=shape, **options)
+            np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adam"])
+def test_the_recipe_places_it_where_it_has_an_effect(optimizer):
+    chain = recipes.rdbp(optimizer=optimizer, shape="constant", floors=".1/.2/.3/.4/.5/1").optimizer
+    ones = dict.fromkeys(("conv1", "conv2", "conv3", "fc1", "fc2", "head"), jnp.ones(()))
+    updates, _ = chain.update(ones, chain.init(ones))
+    expected = -0.01 * np.array([0.1, 0.2, 0.3, 0.4, 0.5, 1])
+    np.testing.assert_allclose(list(updates.values()), expected, rtol=1e-4)

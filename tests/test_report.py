@@ -1,3 +1,4 @@
+import itertools
 import json
 import re
 import runpy
@@ -16,8 +17,10 @@ from rdbp_jax.recipes import RECIPES
 from rdbp_jax.report.claims import judge_claims
 from rdbp_jax.report.curves import score_curves
 from rdbp_jax.report.figures import diagnostic_exhibits, score_exhibits
+from rdbp_jax.report.picks import find_sweeps, picks_notes
 from rdbp_jax.report.pooling import load
 from rdbp_jax.report.summary import summarise
+from rdbp_jax.report.sweeps import sweep_heat_maps
 
 SYSTEMS = ["relu", "pau", "dbp", "generative_replay"]
 LUCK = np.array([0.0, 0.1, -0.1, 0.05])
@@ -129,6 +132,45 @@ def test_unfinished_and_diverged_runs_are_flagged_and_text_stays_text(tmp_path):
     )
     assert "| my_relu | 2 of 3 | 75.0 ± " in (folder / "report/summary.md").read_text()
     assert r"my\_relu & 2 of 3 & 75.0 $\pm$ " in (folder / "report/summary.tex").read_text()
+
+
+def write_sweep(folder, validated):
+    """Validation peaks at a=2, b=x. The test scores peak at a=3, and a=4 loses a seed."""
+    write_workdir(folder, {"mine": []})
+    manifest = json.loads((folder / "run.json").read_text())
+    manifest["protocol"]["sizes"] |= {"validation_per_class": 5} if validated else {}
+    (folder / "run.json").write_text(json.dumps(manifest))
+    for a, b, seed in itertools.product(range(1, 8), ("$x", "y"), range(4)):
+        (run := folder / f"mine/a={a},b={b}/seed{seed}").mkdir(parents=True)
+        test, lost = 0.8 - abs(a - 3) / 50 + LUCK[seed], a == 4 and seed == 0
+        held = 0.99 if a == 4 else 0.7 - abs(a - 2) / 50 - (b == "y") / 100
+        row = {"config": "mine", "a": a, "b": b, "seed": seed, "task": range(4)}
+        row |= {"plasticity": test, "stability": test - 0.1, "diverged": int(lost)}
+        row |= {"validation_plasticity": held, "validation_stability": 0.5 + (a == 5) / 100}
+        pd.DataFrame(row).to_csv(run / "metrics.csv", index=False)
+    return folder
+
+
+def test_a_sweep_is_picked_on_validation_images_and_scored_on_test_images(tmp_path):
+    folder = write_sweep(tmp_path / "a", validated=True)
+    cli.report([str(folder)])
+    low, high = stats.ttest_1samp(78 + 100 * LUCK, 0).confidence_interval(0.95)
+    test = f"{(low + high) / 2:.1f} ± {(high - low) / 2:.1f}"
+    picks = (folder / "report/picks.md").read_text()
+    assert rf"| mine a=2 b=\$x | 14 | 70.0 ± 0.0 | 50.0 ± 0.0 | {test} |" in picks
+    assert {f.name for f in folder.glob("report/figures/sweep*.png")} == {
+        "sweep1_map.png",
+        "sweep1_curves.png",
+    }
+    assert find_sweeps(load([folder])[0], "stability")[0].pick.startswith("mine a=5")
+
+
+def test_without_validation_images_nothing_is_picked(tmp_path):
+    results, _ = load([write_sweep(tmp_path / "a", validated=False)])
+    [sweep] = find_sweeps(results)
+    assert sweep.pick is None and "--validation_per_class" in picks_notes(results, [sweep])[0]
+    heat = sweep_heat_maps(results, sweep).axes[0].images[0].get_array()
+    np.testing.assert_allclose(heat[:3, 0], np.array([76, 78, 80]) + 100 * LUCK.mean())
 
 
 @pytest.mark.parametrize(

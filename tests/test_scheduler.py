@@ -29,12 +29,14 @@ def jobs(done, tasks, placement, seconds_a_task):
     starts=st.lists(st.integers(0, 30), min_size=1, max_size=9),
     workers=st.integers(1, 4),
     batch=st.integers(1, 5),
+    devices=st.integers(1, 4),
     seconds=st.floats(0.01, 100),
 )
-def test_every_task_is_handed_out_once_and_in_order(starts, workers, batch, seconds):
+def test_every_task_is_handed_out_once_and_in_order(starts, workers, batch, devices, seconds):
     done = dict(zip(runs(len(starts)), starts, strict=True))
-    for job in jobs(dict(done), 30, Placement(workers, batch), seconds):
-        assert len(job.runs) <= batch
+    for job in jobs(dict(done), 30, Placement(workers, batch, devices), seconds):
+        assert job.spread.each <= batch and job.spread.devices <= devices
+        assert len(job.runs) <= len(job.padded) == job.spread.runs
         assert len(job.tasks) == 1 or len(job.tasks) * seconds <= CHUNK_SECONDS * 1.001
         for run in job.runs:
             assert done[run] == job.tasks.start

@@ -38,9 +38,10 @@ class Dataset:
         self.classes, self.image_shape = len(source.sizes), source.image_shape
         self.checksums: dict[str, int] = {}
         # Stability reads a class's test images for ten more tasks, and other runs read them too.
-        self._kept_images = KEPT_BYTES // (4 * math.prod(self.image_shape))
-        self.train = functools.lru_cache(self._kept_images // split.train)(self._read_train)
-        self.test = functools.lru_cache(self._kept_images // split.test)(self._read_test)
+        kept = KEPT_BYTES // (4 * math.prod(self.image_shape))
+        self.train = functools.lru_cache(kept // split.train)(self._read_train)
+        self.test = functools.lru_cache(kept // split.test)(self._read_test)
+        self.validation = functools.lru_cache(kept // split.train)(self._read_validation)
 
         pixel_range = pixel_range or (255 if source.dtype == np.uint8 else None)
         self._rescale = self._measured_scale(pixel_range) if pixel_range else None
@@ -57,6 +58,14 @@ class Dataset:
         """A few training images of the first classes, for the report: ``[class, example, ...]``."""
         first = self.split.train_rows()[:10]
         return np.stack([self._read(c, first) for c in range(min(5, self.classes))])
+
+    def bytes_still_to_keep(self) -> int:
+        """How much more memory the kept classes will take."""
+        split, images = self.split, 0
+        for read, size in ((self.train, split.train), (self.test, split.test)):
+            info = read.cache_info()
+            images += size * (min(info.maxsize or 0, self.classes) - info.currsize)
+        return 4 * math.prod(self.image_shape) * images
 
     def expect(self, checksums: dict[str, int]) -> None:
         """Refuse a class whose images differ from those of an earlier reading."""
@@ -75,6 +84,10 @@ class Dataset:
     def _read_test(self, class_id: int) -> np.ndarray:
         rows = self.split.test_rows(class_id)
         return self._checked(f"{class_id}/test", self._read(class_id, rows))
+
+    def _read_validation(self, class_id: int) -> np.ndarray:
+        rows = self.split.validation_rows()
+        return self._checked(f"{class_id}/validation", self._read(class_id, rows))
 
     def _checked(self, key: str, images: np.ndarray) -> np.ndarray:
         # A generator's last bit can differ between machines, so its name stands for it.
@@ -129,7 +142,7 @@ class Dataset:
             "synthetic": generator is not None,
             "classes": self.classes,
             "image_shape": list(self.image_shape),
-            "split": {k: getattr(self.split, k) for k in ("train", "test", "test_from", "note")},
+            "split": {k: v for k, v in vars(self.split).items() if k != "ends"},
             "mean": round(float(mean), 4),
             "std": round(std, 4),
             "fingerprint": digest.hexdigest()[:16],

@@ -10,16 +10,31 @@ from rdbp_jax.data.source import Source
 
 @dataclasses.dataclass(frozen=True)
 class Split:
-    """A class's first ``train`` images train, and the ``test`` before ``ends[class]`` test."""
+    """A class's first ``train`` images train, and the ``test`` before ``ends[class]`` test.
+
+    The last ``validation`` of the training images are held out.
+    """
 
     train: int
     test: int
     ends: tuple[int, ...]
     test_from: str
     note: str = ""
+    validation: int = 0
+
+    def holding_out(self, validation: int) -> "Split":
+        if validation >= self.train:
+            raise ValueError(
+                f"{validation} validation images leave none of a class's {self.train} to train on: "
+                f"try --validation_per_class={self.train // 5}"
+            )
+        return dataclasses.replace(self, validation=validation)
 
     def train_rows(self) -> np.ndarray:
-        return np.arange(self.train)
+        return np.arange(self.train - self.validation)
+
+    def validation_rows(self) -> np.ndarray:
+        return np.arange(self.train - self.validation, self.train)
 
     def test_rows(self, class_id: int) -> np.ndarray:
         return np.arange(self.ends[class_id] - self.test, self.ends[class_id])

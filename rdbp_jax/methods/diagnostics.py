@@ -1,6 +1,7 @@
 """What each layer looks like after a task. docs/diagnostics.md has the definitions."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
@@ -38,16 +39,16 @@ class Diagnostics(Method):
     sample_size: int = 128
 
     def end_task(self, state: Any, net: Net, data: Batch, ctx: Context) -> tuple[Any, Metrics]:
-        learner = ctx.learner
+        forward = functools.partial(ctx.learner.forward, collections=net.collections)
         sample = data.take(jax.random.permutation(ctx.key, len(data.labels))[: self.sample_size])
 
         def loss(params: Params) -> tuple[jax.Array, dict[str, jax.Array]]:
-            logits, features = learner.forward(params, sample.images)
+            logits, features = forward(params, sample.images)
             return cross_entropy(logits, sample.labels), features
 
         grads, features = jax.grad(loss, has_aux=True)(net.params)
-        _, preactivations = learner.forward(net.params, sample.images, "preactivations")
-        _, curves = learner.forward(net.params, sample.images[:1], "activation_curves")
+        _, preactivations = forward(net.params, sample.images, "preactivations")
+        _, curves = forward(net.params, sample.images[:1], "activation_curves")
 
         factors = {k: v for found in dbp_states(net.opt_state) for k, v in found.factors.items()}
         by_layer = [

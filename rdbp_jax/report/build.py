@@ -10,7 +10,14 @@ import matplotlib
 from rdbp_jax.errors import unknown_name
 from rdbp_jax.report import summary as tables
 from rdbp_jax.report.claims import claims_note, judge_claims
-from rdbp_jax.report.figures import Exhibit, choose_layer, diagnostic_exhibits, score_exhibits
+from rdbp_jax.report.figures import (
+    Exhibit,
+    choose_layer,
+    diagnostic_exhibits,
+    score_exhibits,
+    sweep_exhibits,
+)
+from rdbp_jax.report.picks import few_enough, find_sweeps, picks_notes, picks_table
 from rdbp_jax.report.pooling import load
 from rdbp_jax.report.statistics import divergences
 
@@ -21,12 +28,14 @@ def write_report(
     baseline: str | None = None,
     layer: str | None = None,
     at_tasks: Sequence[int] = (),
+    pick_by: str = "both",
 ) -> str:
     """Write ``report.html`` and the rest into ``out``, and return the text to print."""
     results, single_task = load(workdirs)
     baseline = baseline or tables.default_baseline(results)
     if baseline not in results.names:
         raise unknown_name("baseline", baseline, results.names)
+    sweeps = find_sweeps(results, pick_by)
     layer = choose_layer(results, layer)
     at_tasks = at_tasks or [int(share * results.tasks) for share in (0, 0.1, 0.5, 1)]
 
@@ -39,11 +48,14 @@ def write_report(
     longest = max(len(run.metrics) for run in results.runs)
     if longest > results.tasks:
         notes.append(f"The runs have {results.tasks} to {longest} tasks so far.")
-    notes += divergences(results)
+    notes += [*divergences(results), *picks_notes(results, sweeps, pick_by)]
+    picks = picks_table(results, sweeps)
 
+    shown = few_enough(results, sweeps, baseline)
     exhibits = [
-        *score_exhibits(results, single_task, summary, baseline),
-        *diagnostic_exhibits(results, layer, at_tasks),
+        *sweep_exhibits(results, sweeps),
+        *score_exhibits(shown, single_task, summary, baseline),
+        *diagnostic_exhibits(shown, layer, at_tasks),
     ]
     templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
     texts = {
@@ -51,6 +63,7 @@ def write_report(
             results=results,
             summary=table,
             notes=notes,
+            picks=picks,
             claims=claims,
             claims_note=claims_note(results),
             exhibits=[(exhibit, _save(exhibit, out / "figures")) for exhibit in exhibits],
@@ -62,6 +75,8 @@ def write_report(
         "summary.tex": tables.latex(table, notes),
         "claims.md": tables.markdown(claims, [results.source, claims_note(results)]),
     }
+    if not picks.empty:
+        texts["picks.md"] = tables.markdown(picks, notes)
     for name, text in texts.items():
         (out / name).write_text(text, encoding="utf-8")
 

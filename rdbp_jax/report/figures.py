@@ -7,8 +7,10 @@ from matplotlib.figure import Figure
 
 from rdbp_jax.errors import unknown_name
 from rdbp_jax.report import comparisons, curves, snapshots
+from rdbp_jax.report.picks import Sweep
 from rdbp_jax.report.results import Results
 from rdbp_jax.report.summary import Summary
+from rdbp_jax.report.sweeps import sweep_curves, sweep_heat_maps
 from rdbp_jax.store.workdir import EXAMPLES
 
 ACTIVATIONS = ("relu", "tanh", "pau", "reludown")
@@ -31,6 +33,15 @@ def choose_layer(results: Results, layer: str | None) -> str:
     if layer is not None and layer not in layers:
         raise unknown_name("layer", layer, layers)
     return layer or ("fc1" if "fc1" in layers else next(iter(layers), ""))
+
+
+def sweep_exhibits(results: Results, sweeps: Sequence[Sweep]) -> Iterator[Exhibit]:
+    for number, sweep in enumerate(sweeps, 1):
+        title = f"{sweep.name} by {' and '.join(sweep.axes)}"
+        if len(sweep.axes) > 1:
+            yield Exhibit(f"sweep{number}_map", title, "", sweep_heat_maps(results, sweep))
+            title += ", one at a time"
+        yield Exhibit(f"sweep{number}_curves", title, "", sweep_curves(results, sweep))
 
 
 def score_exhibits(

@@ -2,13 +2,16 @@
 
 import dataclasses
 import functools
+import io
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from rdbp_jax.store.snapshots import read_arrays, snapshot_path, snapshot_tasks
+from rdbp_jax.store.table import Row
 from rdbp_jax.store.workdir import METRICS, TIMING, Manifest
 
 
@@ -21,6 +24,7 @@ class SavedRun:
     seed: int
     folder: Path
     metrics: pd.DataFrame
+    swept: dict[str, Any]
 
     def snapshot_tasks(self) -> list[int]:
         # After a crash, a snapshot can be ahead of the metrics.
@@ -59,13 +63,16 @@ class Results:
     def epochs(self) -> int:
         return self.manifest["protocol"]["sizes"]["epochs"]
 
-    @property
+    @functools.cached_property
     def tasks(self) -> int:
         """How many tasks every run has reached."""
         return min(len(run.metrics) for run in self.runs)
 
     def of(self, system: str) -> list[SavedRun]:
         return [run for run in self.runs if run.system == system]
+
+    def only(self, systems: Sequence[str]) -> "Results":
+        return Results(self.manifest, [run for run in self.runs if run.system in systems])
 
     def systems_of(self, configs: Sequence[str]) -> list[str]:
         return [name for c in configs for name in self.names if self.of(name)[0].config == c]
@@ -85,12 +92,22 @@ class Results:
 
 def read_run(folder: Path, tasks: int | None = None) -> SavedRun:
     """The first ``tasks`` rows of a run, which must have at least one."""
-    # Only an empty cell is missing: "None" and "nan" are fine names for a config or a value.
-    metrics = pd.read_csv(
-        folder / METRICS, nrows=tasks, keep_default_na=False, na_values=[""], dtype={"config": str}
-    )
+    metrics = _parsed(folder / METRICS, tasks)
     # The swept parameters stand between the config and the seed.
-    swept = metrics.columns[1 : metrics.columns.get_loc("seed")]
+    names = metrics.columns[1 : metrics.columns.get_loc("seed")]
+    swept = metrics.iloc[:1][names].fillna("").to_dict("records")[0] if len(names) else {}
     config, seed = metrics["config"][0], int(metrics["seed"][0])
-    system = " ".join([config, *(f"{name}={metrics[name][0]}" for name in swept)])
-    return SavedRun(system, config, seed, folder, metrics)
+    system = " ".join([config, *(f"{name}={value}" for name, value in swept.items())])
+    return SavedRun(system, config, seed, folder, metrics, swept)
+
+
+def as_table(rows: Sequence[Row]) -> pd.DataFrame:
+    """Rows as they will be read back from their file."""
+    return _parsed(io.StringIO(pd.DataFrame(rows).to_csv(index=False)))
+
+
+def _parsed(file: Path | io.StringIO, rows: int | None = None) -> pd.DataFrame:
+    # Only an empty cell is missing: "None" and "nan" are fine names for a config or a value.
+    return pd.read_csv(
+        file, nrows=rows, keep_default_na=False, na_values=[""], dtype={"config": str}
+    )

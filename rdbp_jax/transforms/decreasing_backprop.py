@@ -1,6 +1,7 @@
 """Decreasing Backpropagation as an optax transformation."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 import optax
 from jax.typing import ArrayLike
 
+from rdbp_jax.transforms.annealing import annealed_share
 from rdbp_jax.transforms.depths import Layers, depths_from_head, prefix_of
 
 
@@ -25,6 +27,8 @@ def dbp(
     speed: ArrayLike = 1.005,
     *,
     steps_per_task: int | None,
+    shape: str | optax.Schedule = "exponential",
+    floors: Sequence[ArrayLike] | None = None,
 ) -> optax.GradientTransformation:
     """Scale each layer's updates by ``1 - l f + l f a^-n`` (Künzel et al., arXiv:2507.10637).
 
@@ -39,6 +43,9 @@ def dbp(
       decrease: ``f``. Layer ``l`` anneals to ``1 - l f``.
       speed: ``a``, at least 1. Larger anneals sooner.
       steps_per_task: the number of updates in a task, or ``None`` if you call `set_task`.
+      shape: what stands for ``a^-n``. ``linear`` and ``cosine`` fall from 1 to 0 over ``2 / ln(a)``
+        tasks, ``constant`` is 0 throughout, and an optax schedule is called with the task.
+      floors: for each entry of ``layers``, the factor that it anneals to, instead of ``1 - l f``.
 
     Raises:
       ValueError: for a parameter that no prefix matches, a factor that would turn negative, or a
@@ -51,14 +58,16 @@ def dbp(
     (0.75, 1.0)
     """
     depths = depths_from_head(layers)
-    _check(len(layers), decrease, speed, steps_per_task)
-    # The host's float64 keeps a^-n accurate: rounding a to float32 first is amplified n times.
-    log_speed = math.log(speed) if isinstance(speed, int | float) else jnp.log(speed)
+    _check(len(layers), decrease if floors is None else None, speed, steps_per_task, floors)
+    share_at = annealed_share(shape, speed)
+
+    def drop(depth: int, share: jax.Array) -> jax.Array:
+        return depth * (decrease * share) if floors is None else (1 - floors[-1 - depth]) * share
 
     def factors_at(task: jax.Array) -> dict[str, jax.Array]:
-        drop = decrease * jnp.expm1(-task.astype(jnp.float32) * log_speed)
+        share = share_at(task)
         return {
-            prefix: jnp.maximum(1 + depth * drop, 0).astype(jnp.float32)
+            prefix: jnp.maximum(1 - drop(depth, share), 0).astype(jnp.float32)
             for prefix, depth in depths.items()
         }
 
@@ -115,7 +124,7 @@ def _is_dbp_state(node: Any) -> bool:
     return isinstance(node, DBPState)
 
 
-def _check(layer_count: int, decrease: Any, speed: Any, steps_per_task: Any) -> None:
+def _check(layer_count: int, decrease: Any, speed: Any, steps_per_task: Any, floors: Any) -> None:
     def known(value: Any) -> bool:
         return value is not None and not isinstance(value, jax.core.Tracer)
 
@@ -127,8 +136,16 @@ def _check(layer_count: int, decrease: Any, speed: Any, steps_per_task: Any) -> 
             largest = math.floor(1e6 / (layer_count - 1)) / 1e6
             raise ValueError(
                 f"decrease={float(decrease):g} would turn the first layer's factor negative: "
-                f"with {layer_count} layers use at most {largest:g}"
+                f"with {layer_count} layers use at most {largest:g}, or give floors"
             )
+    if floors is not None:
+        if len(floors) != layer_count:
+            raise ValueError(
+                f"there are {len(floors)} floors for {layer_count} layers: "
+                "give one for each, from the input to the head"
+            )
+        if not all(0 <= float(floor) < math.inf for floor in floors if known(floor)):
+            raise ValueError(f"floors must be 0 or more, but are {list(floors)}")
     if known(speed) and not 1 <= float(speed) < math.inf:
         raise ValueError(f"speed must be at least 1, but is {speed}: the paper uses 1.005")
     if known(steps_per_task) and not (steps_per_task >= 1 and steps_per_task % 1 == 0):

@@ -1,0 +1,117 @@
+"""Maps the loop of one run over a batch of runs and over devices, and compiles it."""
+
+import functools
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from rdbp_jax import loop
+from rdbp_jax.learner import HEAD, RUN_AXIS
+from rdbp_jax.scoring import LAGS
+from rdbp_jax.sweep import Columns, Group, carry_shapes
+
+DEVICE_AXIS = "devices"
+
+
+class Spread(NamedTuple):
+    """The shape of a batch of runs: so many devices, each with so many vmapped runs."""
+
+    devices: int = 1
+    each: int = 1
+
+    @property
+    def runs(self) -> int:
+        return self.devices * self.each
+
+    @property
+    def sharding(self) -> jax.NamedSharding | None:
+        """Of an array with a row a run."""
+        if self.devices == 1:
+            return None
+        mesh = jax.sharding.Mesh(np.array(jax.local_devices()[: self.devices]), (DEVICE_AXIS,))
+        return jax.NamedSharding(mesh, jax.P(DEVICE_AXIS))
+
+
+class ChunkProgram:
+    """`loop.run_chunk` for a batch of runs. Threads share it, and the first one compiles it."""
+
+    def __init__(self, group: Group, spread: Spread) -> None:
+        self._group, self._spread = group, spread
+        self._lock = threading.Lock()
+        self._compiled: jax.stages.Compiled | None = None
+        self.tracing_seconds = 0.0
+
+    def compiled(self) -> jax.stages.Compiled:
+        """Takes ``(carry, chunk, columns, span)``, the first three with a row a run."""
+        with self._lock:
+            if self._compiled is None:
+                # Accelerators would otherwise round their products to TF32 or bfloat16.
+                with jax.default_matmul_precision("float32"):
+                    started = time.perf_counter()
+                    lowered = self.lower()
+                    self.tracing_seconds = time.perf_counter() - started
+                    self._compiled = lowered.compile()
+            return self._compiled
+
+    def lower(self) -> jax.stages.Lowered:
+        group, layout, spread = self._group, self._group.layout, self._spread
+
+        def run_chunk(
+            carry: loop.Carry, chunk: loop.Chunk, columns: Columns, span: loop.Span
+        ) -> Any:
+            ctx = group.context(columns).at(batched=spread.each > 1)
+            return loop.run_chunk(carry, chunk, span, ctx, group.protocol)
+
+        def rows(tree: Any, *leading: int, **where: Any) -> Any:
+            return jax.tree.map(
+                lambda x: jax.ShapeDtypeStruct((*leading, *x.shape), x.dtype, **where), tree
+            )
+
+        carry = carry_shapes(group)
+        chunk = loop.Chunk(
+            jax.ShapeDtypeStruct(layout.train_shape, jnp.float32),
+            jax.ShapeDtypeStruct(layout.tests_shape, jnp.float32),
+            rows(carry.net.params[HEAD], layout.slot_count),
+        )
+        by_run = rows((carry, chunk, group.any_columns()), spread.runs, sharding=spread.sharding)
+        span = loop.Span(np.zeros((layout.capacity, len(LAGS)), np.int32), *np.zeros(3, np.int32))
+        mapped = _over_runs(run_chunk, spread.each)
+        if sharding := spread.sharding:
+            specs = (*[sharding.spec] * 3, jax.P())
+            mapped = jax.shard_map(
+                mapped, mesh=sharding.mesh, in_specs=specs, out_specs=sharding.spec, check_vma=False
+            )
+        return jax.jit(mapped, donate_argnums=0).lower(*by_run, span)
+
+
+def _over_runs(run_chunk: Callable[..., Any], runs: int) -> Callable[..., Any]:
+    """Map the first three arguments over the runs."""
+    if runs > 1:
+        return jax.vmap(run_chunk, in_axes=(0, 0, 0, None), axis_name=RUN_AXIS)
+
+    # Even over one run, vmap makes XLA copy and transpose around each product: 40% slower.
+    def alone(*arguments: Any) -> Any:
+        results = run_chunk(*jax.tree.map(lambda x: x[0], arguments[:3]), *arguments[3:])
+        return jax.tree.map(lambda x: x[None], results)
+
+    return alone
+
+
+_programs_lock = threading.Lock()
+_programs = functools.lru_cache(256)(ChunkProgram)
+
+
+def chunk_program(group: Group, spread: Spread) -> ChunkProgram:
+    """Kept for the life of the process."""
+    with _programs_lock:
+        return _programs(group, spread)
+
+
+def stack(trees: Sequence[Any]) -> Any:
+    """Join the runs' trees along a new first axis."""
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
