@@ -5,12 +5,14 @@ import importlib.util
 import re
 import shutil
 import signal
+import subprocess
+import sys
 import time
 from collections.abc import Mapping
 from typing import Any
 
 from rdbp_jax.console import Console
-from rdbp_jax.errors import Interrupted
+from rdbp_jax.errors import Interrupted, leave_now
 from rdbp_jax.experiment import Experiment, Settings, prepare
 from rdbp_jax.protocol import whole_number
 from rdbp_jax.recorder import Recorder
@@ -18,6 +20,7 @@ from rdbp_jax.training import join, train
 
 MINUTES = 240
 MOST_REQUEUES = 1000
+QUEUE_SECONDS = 30
 LOGS = "slurm"
 
 
@@ -58,12 +61,15 @@ class ShardJob:
 
     def __call__(self) -> None:
         try:
-            train(prepare(self.settings), Console(quiet=False))
-        except Interrupted as stop:
-            # All is saved, and submitit's handler is back in place to requeue the job.
-            if stop.number == signal.SIGUSR2:
-                signal.raise_signal(stop.number)
-            raise SystemExit(128 + stop.number) from None
+            try:
+                train(prepare(self.settings), Console(quiet=False))
+            except Interrupted as stop:
+                # All is saved, and submitit's handler is back in place to requeue the job.
+                if stop.number == signal.SIGUSR2:
+                    signal.raise_signal(stop.number)
+                sys.exit(128 + stop.number)
+        except SystemExit as leaving:
+            leave_now("Stopped.", leaving.code if isinstance(leaving.code, int) else 1)
 
     def checkpoint(self) -> Any:
         """submitit asks what to requeue: the same call, which resumes."""
@@ -107,18 +113,28 @@ def submit(cluster: Cluster, settings: Settings, experiment: Experiment, console
         f"Submitted {', '.join(job.job_id for job in jobs)}, with logs in {folder}. "
         "The jobs go on if you stop waiting."
     )
-    _wait(jobs, console)
+    _wait(jobs, cluster.local, console)
 
 
-def _wait(jobs: list[Any], console: Console) -> None:
-    waiting, failures = list(jobs), []
+def _wait(jobs: list[Any], local: bool, console: Console) -> None:
+    waiting, failures, asked_at = list(jobs), [], time.monotonic()
     while waiting:
         time.sleep(0.5)
-        for job in [job for job in waiting if job.done()]:
+        gone = [job for job in waiting if local and job.done()]
+        if not local and time.monotonic() - asked_at > QUEUE_SECONDS:
+            gone, asked_at = _out_of_the_queue(waiting), time.monotonic()
+        for job in [job for job in waiting if job in gone or job.paths.result_pickle.exists()]:
             waiting.remove(job)
-            if job.exception() is not None:
+            if not job.paths.result_pickle.exists() or job.exception() is not None:
                 lines = (job.stderr() or "").strip().splitlines() or ["it left no message"]
                 failures.append(f"job {job.job_id} failed ({lines[-1]}; see {job.paths.stderr})")
             console.say(f"Job {job.job_id} has ended: {len(jobs) - len(waiting)} of {len(jobs)}.")
     if failures:
         raise ValueError(f"{failures[0]}: once that is put right, the same command goes on")
+
+
+def _out_of_the_queue(jobs: list[Any]) -> list[Any]:
+    """submitit would ask sacct, and wait for ever on a cluster that keeps no accounts."""
+    command = ["squeue", "--me", "--array", "--noheader", "--format=%i"]
+    queue = subprocess.run(command, capture_output=True, text=True)
+    return [job for job in jobs if not queue.returncode and job.job_id not in queue.stdout.split()]

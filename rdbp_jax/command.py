@@ -6,11 +6,11 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 from absl import flags
 
-from rdbp_jax.errors import Interrupted, unknown_name
+from rdbp_jax.errors import Interrupted, leave_now, unknown_name
 
 
 @contextlib.contextmanager
@@ -38,20 +38,13 @@ def command_line(
             raise ValueError(f"unexpected argument {rest[0]!r}: write flags as --name=value")
         yield values.flag_values_dict(), rest
     except Interrupted as stop:
-        _leave(f"Saved, and {stop}. The same command resumes.", 128 + stop.number)
+        leave_now(f"Saved, and {stop}. The same command resumes.", 128 + stop.number)
     except KeyboardInterrupt:
-        _leave("Stopped.", 128 + signal.SIGINT)
+        leave_now("Stopped.", 128 + signal.SIGINT)
     except BrokenPipeError:
         os._exit(141)
     except (ValueError, OSError, MemoryError, flags.Error) as error:
         sys.exit(f"error: {' '.join(str(error).split())}")
-
-
-def _leave(message: str, status: int) -> NoReturn:
-    sys.stdout.flush()
-    print(message, file=sys.stderr, flush=True)
-    # An ordinary exit would wait for any task that a thread is still training.
-    os._exit(status)
 
 
 def _parse(values: flags.FlagValues, arguments: Sequence[str]) -> list[str]:

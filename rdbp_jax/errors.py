@@ -2,9 +2,11 @@
 
 import difflib
 import numbers
+import os
 import signal
+import sys
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NoReturn
 
 
 class Interrupted(KeyboardInterrupt):
@@ -13,6 +15,13 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, number: int) -> None:
         super().__init__(f"stopped by {signal.Signals(number).name}")
         self.number = number
+
+
+def leave_now(message: str, status: int) -> NoReturn:
+    sys.stdout.flush()
+    print(message, file=sys.stderr, flush=True)
+    # An ordinary exit would wait for any task that a thread is still training.
+    os._exit(status)
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> ValueError:

@@ -1,7 +1,9 @@
 """One run's Orbax checkpoints. The step is the number of finished tasks."""
 
+import errno
 import hashlib
 import json
+import os
 import shutil
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,7 @@ from rdbp_jax.store.files import replacing
 from rdbp_jax.store.snapshots import Arrays
 
 DIGESTS = "digests.json"
+SPARE_BYTES = 2**20
 
 
 class Damaged(Exception):
@@ -32,6 +35,7 @@ class Checkpoints:
     def save(self, step: int, tree: Any) -> None:
         arrays = {name: np.asarray(leaf) for name, leaf in _named(tree).items() if leaf.size}
         try:
+            self._require_room(sum(array.nbytes for array in arrays.values()))
             with self._manager() as manager:
                 saved = manager.save(step, args=ocp.args.StandardSave(arrays))
         except (OSError, ValueError) as error:  # TensorStore reports a full disk as the latter.
@@ -79,6 +83,12 @@ class Checkpoints:
         for later in self.steps():
             if later > step:
                 shutil.rmtree(self.folder / str(later))
+
+    def _require_room(self, size: int) -> None:
+        """A disk that fills under TensorStore makes each of its threads print a traceback."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        if shutil.disk_usage(self.folder).free < size + SPARE_BYTES:
+            raise OSError(os.strerror(errno.ENOSPC))
 
     def _manager(self) -> ocp.CheckpointManager:
         options = ocp.CheckpointManagerOptions(
