@@ -66,6 +66,9 @@ def define_experiment_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_float("width", None, "overrides the protocol; 1 is the paper's network", **own)
     flags.DEFINE_integer("seeds", 5, "how many seeds", **own)
     flags.DEFINE_integer("first_seed", 0, "the first of them", **own)
+    flags.DEFINE_string("precision", None, "float32, tf32 (default on a GPU) or bfloat16", **own)
+    flags.DEFINE_string("kernel_path", None, "default: the fastest on the device", **own)
+    flags.DEFINE_bool("deterministic", False, "the same bits on every run of a GPU", **own)
     flags.DEFINE_string("workdir", None, "the same command resumes; default: under runs/", **own)
 
 

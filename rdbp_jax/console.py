@@ -45,6 +45,8 @@ class Console:
         held_out = f" ({split['validation']} held out to validate)" if split["validation"] else ""
         cores = f", {command['workers']} cores" if command["device"] == "cpu" else ""
         cores = f", {command['devices']} devices" if command["devices"] > 1 else cores
+        kernels = f"{command['kernel_path']} kernels, {command['precision']}"
+        kernels += ", deterministic" if command["deterministic"] else ""
         lines += [
             (
                 "data",
@@ -62,7 +64,7 @@ class Console:
                 f"{sizes['epochs']} epochs, batch {sizes['batch_size']}",
             ),
             ("seeds", f"{seeds[0]} to {seeds[-1]}" if len(seeds) > 1 else str(seeds[0])),
-            ("device", device or f"{command['device']}{cores}, {command['kernel_path']} kernels"),
+            ("device", device or f"{command['device']}{cores}, {kernels}"),
             *([("shard", command["shard"])] if command["shard"] else []),
             ("workdir", str(workdir)),
         ]

@@ -1,4 +1,4 @@
-"""A command's settings, and the checks that they pass before anything is compiled or written."""
+"""A command's settings, and the checks that they pass before anything is written."""
 
 import dataclasses
 import math
@@ -10,15 +10,18 @@ from typing import Any, NamedTuple
 from rdbp_jax import memory
 from rdbp_jax.compile_cache import use_compile_cache
 from rdbp_jax.configs import find_config
+from rdbp_jax.console import Console
 from rdbp_jax.data import ClassOrder, Data, Dataset, choose_split, open_source
 from rdbp_jax.data.cache import cache_root
 from rdbp_jax.errors import require
 from rdbp_jax.extending import Recipe
+from rdbp_jax.kernels import Kernels
 from rdbp_jax.manifest import describe_command
 from rdbp_jax.plan import Run, make_grid, parse_shard, shard_of
 from rdbp_jax.protocol import Protocol, choose_protocol, whole_number
 from rdbp_jax.scheduler import Placement
 from rdbp_jax.store.workdir import Manifest, agreed_manifest, default_workdir, read_checksums
+from rdbp_jax.tuning import choose_kernels
 
 PathLike = str | os.PathLike[str]
 
@@ -48,6 +51,9 @@ class Settings:
     workdir: PathLike | None
     shard: str | None
     slurm: Mapping[str, Any] | None
+    precision: str | None
+    kernel_path: str | None
+    deterministic: bool
     quiet: bool
 
 
@@ -75,6 +81,7 @@ def prepare(settings: Settings) -> Experiment:
     first_seed = whole_number("first_seed", settings.first_seed, least=0)
     seeds = range(first_seed, first_seed + whole_number("seeds", settings.seeds))
     grid = make_grid(configs, protocol, seeds, settings.set or {}, settings.sweep or {})
+    kernels = Kernels(settings.kernel_path, settings.precision, settings.deterministic).checked()
     shard = parse_shard(settings.shard)
 
     dataset = _open_dataset(settings, protocol, seeds)
@@ -82,15 +89,25 @@ def prepare(settings: Settings) -> Experiment:
     protocol = dataclasses.replace(protocol, train_per_class=split.train, test_per_class=split.test)
     runs = shard_of(grid.runs(protocol, dataset.image_shape), *shard)
     placement = Placement.for_default_device()
-    if runs and settings.slurm is None:  # A job has other memory than the machine that submits it.
+    trains_here = runs and settings.slurm is None  # A job has its own memory and device.
+    if trains_here:
         placement = memory.fitted(runs, protocol.tasks, placement)
-    manifest = describe_command(grid, protocol, dataset.record, placement, settings.shard)
+
+    def described(kernels: Kernels) -> Manifest:
+        with_kernels = placement._replace(kernels=kernels)
+        return describe_command(grid, protocol, dataset.record, with_kernels, settings.shard)
+
     given = settings.workdir
-    workdir = Path(given).expanduser() if given else default_workdir(manifest)
-    agreed_manifest(workdir, manifest)
+    workdir = Path(given).expanduser() if given else default_workdir(described(kernels))
+    commands = agreed_manifest(workdir, described(kernels) | {"commands": []})["commands"]
     dataset.expect(read_checksums(workdir))
     use_compile_cache(cache_root(settings.cache_dir))
-    return Experiment(runs, protocol.tasks, dataset, placement, manifest, workdir)
+    if trains_here:
+        earlier = sorted(commands, key=lambda command: command.get("shard") == settings.shard)
+        spread = placement.spread(sum(run.group == runs[0].group for run in runs))
+        kernels = choose_kernels(kernels, earlier, runs[0], spread, Console(settings.quiet).say)
+    placement = placement._replace(kernels=kernels)
+    return Experiment(runs, protocol.tasks, dataset, placement, described(kernels), workdir)
 
 
 def _open_dataset(settings: Settings, protocol: Protocol, seeds: range) -> Dataset:

@@ -25,7 +25,7 @@ import optax
 from flax.traverse_util import flatten_dict
 from jax.typing import ArrayLike
 
-from rdbp_jax.kernels.general import products_for_convolutions
+from rdbp_jax.kernels.general import own_convolutions
 
 HEAD = "head"
 RUN_AXIS = "runs"
@@ -138,7 +138,7 @@ class Learner:
     def new_net(self, key: jax.Array, image_shape: tuple[int, ...]) -> Net:
         """Freshly drawn parameters with a fresh optimizer state."""
         model, flags = self._in_mode(training=False)
-        with products_for_convolutions():
+        with own_convolutions():
             variables = model.init(key, jnp.zeros((1, *image_shape), jnp.float32), **flags)
         params = dict(variables.get("params", {}))
         if HEAD not in params:
@@ -155,7 +155,7 @@ class Learner:
         """
         model, flags = self._in_mode(training=False)
         variables = {"params": params, **dict(collections)}
-        with products_for_convolutions():
+        with own_convolutions():
             logits, sown = model.apply(variables, images, mutable=[record], **flags)
         return logits, _by_layer(sown.get(record, {}))
 
@@ -165,7 +165,7 @@ class Learner:
         """The logits, the features and the updated collections."""
         model, flags = self._in_mode(training=True)
         others = dict(collections)
-        with products_for_convolutions():
+        with own_convolutions():
             # Flax derives any stream of random numbers that it is not given from this one.
             logits, changed = model.apply(
                 {"params": params, **others},

@@ -7,7 +7,6 @@ from typing import Any
 
 import jax
 
-from rdbp_jax import kernels
 from rdbp_jax.plan import Grid
 from rdbp_jax.protocol import Protocol
 from rdbp_jax.scheduler import Placement
@@ -28,13 +27,17 @@ def describe_command(
         "devices": placement.devices,
         "workers": placement.workers,
         "shard": shard,
-        "kernel_path": kernels.default_path(),
+        "kernel_path": placement.kernels.path,
+        "precision": placement.kernels.precision,
+        "deterministic": placement.kernels.deterministic,
         "versions": {"python": platform.python_version()} | {n: _version(n) for n in LIBRARIES},
     }
     return {
         "format": FORMAT,
         "data": data,
         "protocol": {"name": protocol.name, "label": protocol.label, "sizes": protocol.identity},
+        # Other precisions are no less exact than the published code, and may share a workdir.
+        **({"precision": "bfloat16"} if placement.kernels.precision == "bfloat16" else {}),
         "set": grid.settings,
         "configs": grid.parameters,
         "commands": [command],

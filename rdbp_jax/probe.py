@@ -55,7 +55,7 @@ def estimate(experiment: Experiment, console: Console, started: float) -> pd.Dat
         console.say(f"Probing {number} of {len(by_group)}.")
         spread = placement.spread(len(members))
         costs[group], peak = _probe(experiment, members[0], spread, workers)
-        seconds += chunk_program(group, spread).tracing_seconds
+        seconds += chunk_program(group, spread, placement.kernels).tracing_seconds
         rss = max(rss, peak)
 
     def of_cell(run: Run) -> dict[str, float]:
@@ -100,7 +100,7 @@ def _probe(experiment: Experiment, like: Run, spread: Spread, workers: int) -> t
 
     def train(epochs: int, seconds: float) -> list[Outcome]:
         scheduler = Scheduler(dict.fromkeys(copies, first), end, placement)
-        pool = Workers(experiment.dataset, dict.fromkeys(copies, state), end, workers, epochs)
+        pool = Workers(experiment.dataset, dict.fromkeys(copies, state), end, placement, epochs)
         outcomes: list[Outcome] = []
         jobs, deadline = 0, time.monotonic() + seconds
         try:

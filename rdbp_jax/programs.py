@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from rdbp_jax import loop
+from rdbp_jax.kernels import Kernels, using
 from rdbp_jax.learner import HEAD, RUN_AXIS
 from rdbp_jax.scoring import LAGS
 from rdbp_jax.sweep import Columns, Group, carry_shapes
@@ -40,8 +41,8 @@ class Spread(NamedTuple):
 class ChunkProgram:
     """`loop.run_chunk` for a batch of runs. Threads share it, and the first one compiles it."""
 
-    def __init__(self, group: Group, spread: Spread) -> None:
-        self._group, self._spread = group, spread
+    def __init__(self, group: Group, spread: Spread, kernels: Kernels) -> None:
+        self._group, self._spread, self._kernels = group, spread, kernels
         self._lock = threading.Lock()
         self._compiled: jax.stages.Compiled | None = None
         self.tracing_seconds = 0.0
@@ -50,12 +51,12 @@ class ChunkProgram:
         """Takes ``(carry, chunk, columns, span)``, the first three with a row a run."""
         with self._lock:
             if self._compiled is None:
-                # Accelerators would otherwise round their products to TF32 or bfloat16.
-                with jax.default_matmul_precision("float32"):
-                    started = time.perf_counter()
+                started = time.perf_counter()
+                # Only convolutions may round their products, and only if the kernels say so.
+                with jax.default_matmul_precision("float32"), using(self._kernels):
                     lowered = self.lower()
-                    self.tracing_seconds = time.perf_counter() - started
-                    self._compiled = lowered.compile()
+                self.tracing_seconds = time.perf_counter() - started
+                self._compiled = lowered.compile(self._kernels.compiler_options())
             return self._compiled
 
     def lower(self) -> jax.stages.Lowered:
@@ -106,10 +107,10 @@ _programs_lock = threading.Lock()
 _programs = functools.lru_cache(256)(ChunkProgram)
 
 
-def chunk_program(group: Group, spread: Spread) -> ChunkProgram:
+def chunk_program(group: Group, spread: Spread, kernels: Kernels) -> ChunkProgram:
     """Kept for the life of the process."""
     with _programs_lock:
-        return _programs(group, spread)
+        return _programs(group, spread, kernels)
 
 
 def stack(trees: Sequence[Any]) -> Any:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import jax
 
+from rdbp_jax.kernels import Kernels
 from rdbp_jax.plan import Run
 from rdbp_jax.programs import Spread
 from rdbp_jax.sweep import Group
@@ -25,6 +26,7 @@ class Placement(NamedTuple):
     batch: int  # The most runs that one device vmaps.
     devices: int = 1  # How many a batch is sharded over.
     wave: int = sys.maxsize  # The most runs whose states the host holds at once.
+    kernels: Kernels = Kernels()
 
     @classmethod
     def for_default_device(cls) -> "Placement":
@@ -71,7 +73,7 @@ class Scheduler:
         self._placement = placement
         self._open_jobs: Counter[Run] = Counter()
         self._task_seconds: dict[Group, float] = {}
-        self._spreads = {
+        self.spreads = {
             group: placement.spread(runs)
             for group, runs in Counter(run.group for run in self._next_task).items()
         }
@@ -89,7 +91,7 @@ class Scheduler:
         group, first = leader.group, self._next_task[leader]
         peers = {run: task for run, task in self._next_task.items() if run.group == group}
         level = [run for run, task in peers.items() if task == first and run != leader]
-        spread = self._spreads[group]
+        spread = self.spreads[group]
         runs = (leader, *level[: spread.runs - 1])
 
         end = min(first + self._chunk_length(group), self._tasks)

@@ -85,7 +85,9 @@ def _train_wave(
 ) -> None:
     _, tasks, dataset, placement, _, _ = experiment
     scheduler = Scheduler({run: state.tasks for run, state in states.items()}, tasks, placement)
-    workers = Workers(dataset, states, tasks, placement.workers)
+    workers = Workers(dataset, states, tasks, placement)
+    if placement.workers == 1:  # An accelerator would stand idle while each group compiled.
+        workers.compile_ahead(scheduler.spreads)
     states.clear()
     writer = _Writer(experiment, list(recorders.values()))
 

@@ -14,9 +14,12 @@ import numpy as np
 from rdbp_jax.data import Dataset
 from rdbp_jax.loop import Chunk, Span
 from rdbp_jax.plan import Run
-from rdbp_jax.programs import chunk_program, stack
-from rdbp_jax.scheduler import Job
+from rdbp_jax.programs import Spread, chunk_program, stack
+from rdbp_jax.scheduler import Job, Placement
 from rdbp_jax.state import GrowingRun, RunState
+from rdbp_jax.sweep import Group
+
+COMPILERS = 4
 
 
 class Outcome(NamedTuple):
@@ -32,19 +35,21 @@ class Workers:
         dataset: Dataset,
         states: Mapping[Run, RunState],
         tasks: int,
-        count: int,
+        placement: Placement,
         epochs: int | None = None,
     ) -> None:
         """``epochs`` cuts tasks short, for timing them."""
         self._epochs = epochs
         self._dataset = dataset
-        self._count = count
+        self._count = count = placement.workers
+        self._kernels = placement.kernels
         self.stopping = False
         self._runs = {run: GrowingRun(state, tasks) for run, state in states.items()}
         self._last_job: dict[Run, Future[Outcome]] = {}
         self._open: list[Future[Outcome]] = []
         self._loaders = ThreadPoolExecutor(count, "load")
         self._trainers = ThreadPoolExecutor(count, "train")
+        self._compilers = ThreadPoolExecutor(COMPILERS, "compile")
 
     @property
     def busy(self) -> bool:
@@ -54,6 +59,11 @@ class Workers:
     def has_room(self) -> bool:
         # One job more than there are workers is loaded and waiting when a worker comes free.
         return len(self._open) <= self._count
+
+    def compile_ahead(self, spreads: Mapping[Group, Spread]) -> None:
+        """Compile at once what would otherwise wait for its turn. A fault shows at that turn."""
+        for group, spread in spreads.items():
+            self._compilers.submit(chunk_program(group, spread, self._kernels).compiled)
 
     def submit(self, job: Job) -> None:
         images = self._loaders.submit(self._load, job)
@@ -77,6 +87,7 @@ class Workers:
         self.stopping = True
         self._trainers.shutdown(wait=False)
         self._loaders.shutdown(wait=False)
+        self._compilers.shutdown(wait=False, cancel_futures=True)
 
     def _load(self, job: Job) -> Any:
         images = job.group.layout.images(self._dataset, [run.seed for run in job.padded], job.tasks)
@@ -86,7 +97,9 @@ class Workers:
         group, layout = job.group, job.group.layout
         for future in earlier:
             future.result()
-        program = None if self.stopping else chunk_program(group, job.spread).compiled()
+        program = (
+            None if self.stopping else chunk_program(group, job.spread, self._kernels).compiled()
+        )
         if program is None or self.stopping:  # A stop may also come while it compiles.
             raise _Dropped
         before = [self._runs[run].state for run in job.padded]

@@ -13,6 +13,7 @@ import optax
 import rdbp_jax
 from rdbp_jax import loop, set_task
 from rdbp_jax.data import Dataset, choose_split, open_source
+from rdbp_jax.kernels import Kernels
 from rdbp_jax.learner import Batch, Context, Net
 from rdbp_jax.models import LAYERS
 from rdbp_jax.plan import make_grid
@@ -88,7 +89,7 @@ def chunk_text(config):
     sizes = {k: v for k, v in SMALL.items() if k not in ("protocol", "seeds")}
     protocol = choose_protocol("short", **sizes)
     [run] = make_grid([config], protocol, [0], {}, {}).runs(protocol, (32, 32, 3))
-    return ChunkProgram(run.group, Spread()).lower().as_text()
+    return ChunkProgram(run.group, Spread(), Kernels()).lower().as_text()
 
 
 def four_steps(learner, published, dtype=np.float32):

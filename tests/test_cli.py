@@ -104,6 +104,8 @@ def test_help_lists_configs_and_their_parameters(capsys):
         ("--set=floors=0.1/1", "2 floors for 6 layers"),
         ("--set=optimizer=adm", "did you mean 'adam'"),
         ("--sweep=hinge=-1,2 --sweep=lr=0.1,0.2", "hinge must not be positive"),
+        ("--precision=half", "unknown precision"),
+        ("--kernel_path=winogard", "did you mean 'winograd'"),
         ("rdbp", "unexpected argument"),
     ],
 )

@@ -15,7 +15,7 @@ from support import ROOT, chunk_text, easy_images, metrics_files, saved_arrays, 
 import rdbp_jax
 from rdbp_jax import Learner, Method, cli, recipes, scheduler
 from rdbp_jax.configs import find_config
-from rdbp_jax.kernels.general import conv_as_product, products_for_convolutions
+from rdbp_jax.kernels.general import conv_as_product, own_convolutions
 
 
 def test_the_worked_example_is_short_and_does_what_it_says(small_run):
@@ -161,7 +161,7 @@ def test_any_convolution_matches_jaxs_own(window, stride, padding, dilation, gro
 
 def test_the_users_own_module_is_left_as_it_was():
     layer = nn.Conv(2, (3, 3))
-    with products_for_convolutions():
+    with own_convolutions():
         jax.eval_shape(layer.init, jax.random.key(0), jnp.zeros((1, 5, 5, 1)))
     assert layer.conv_general_dilated is None
 

@@ -67,7 +67,9 @@ def test_the_vae_carries_on_unless_renewed(after_first_task):
 
 def test_the_vae_has_the_shapes_of_the_papers_table():
     key, images = jax.random.key(0), jnp.zeros((1, 32, 32, 3))
-    params = jax.eval_shape(VAE((32, 32, 3)).init, key, images, jnp.zeros(1, int), key)["params"]
+    params = jax.eval_shape(
+        VAE((32, 32, 3)).init, key, images, jnp.zeros(1, int), jnp.zeros((1, 128))
+    )["params"]
     assert {name: layer["kernel"].shape for name, layer in params.items()} == {
         "down_0": (4, 4, 4, 32),
         "down_1": (4, 4, 32, 64),
@@ -82,7 +84,7 @@ def test_the_vae_has_the_shapes_of_the_papers_table():
 
 def test_the_loss_is_summed_cross_entropy_plus_kl_for_any_image_size():
     model, key = VAE((30, 28, 1), width=0.125), jax.random.key(0)
-    arguments = jnp.full((3, 30, 28, 1), 0.3), jnp.array([0, 1, 0]), key
+    arguments = jnp.full((3, 30, 28, 1), 0.3), jnp.array([0, 1, 0]), jnp.ones((3, 16))
     shapes = jax.eval_shape(model.init, key, *arguments)
     variables = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
     variables["params"]["posterior"]["bias"][:] = np.repeat([2, np.log(4)], 16)

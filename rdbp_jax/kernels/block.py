@@ -5,18 +5,19 @@ import jax.numpy as jnp
 
 from rdbp_jax.activations import Activation
 from rdbp_jax.kernels import folded, reference, winograd
-from rdbp_jax.kernels.pooling import Corners, max_of_four, pooled_size, winner
+from rdbp_jax.kernels.general import conv_as_product
+from rdbp_jax.kernels.pooling import (
+    Corners,
+    corners_of,
+    fence,
+    max_of_four,
+    pick,
+    pooled_size,
+    winner,
+)
+from rdbp_jax.kernels.settings import Kernels, at_precision, default_path
 
-PATHS = ("winograd", "matmul", "reference")
-
-
-def default_path() -> str:
-    """The path for the default device.
-
-    On an accelerator, vmapped seeds turn ``matmul`` into batched matrix products, where the
-    reference would become grouped convolutions. It is also safe at reduced precision.
-    """
-    return "winograd" if jax.default_backend() == "cpu" else "matmul"
+FEW_CHANNELS = 4
 
 
 def conv_pool(
@@ -35,17 +36,22 @@ def conv_pool(
     on one input, can say so with a true attribute ``costly_elementwise``.
     """
     path = _checked(path, x, kernel)
-    if path == "reference":
-        return reference.conv_pool(x, kernel, bias, activation)
-    values, to_nhwc = _corners(x, kernel, path)
-    bias = jnp.expand_dims(bias, range(values[0].ndim - 1))
+    with at_precision(x, kernel) as operands:
+        if path == "reference":
+            return reference.conv_pool(*operands, bias, activation)
+        values, arrange, to_nhwc = _corners(*operands, path)
+
+    def activated(value: jax.Array) -> jax.Array:
+        return activation(value + jnp.expand_dims(bias, range(value.ndim - 1)))
+
     if pool_first:
-        return to_nhwc(activation(max_of_four(*values) + bias))
-    activated = [activation(value + bias) for value in values]
-    if not getattr(activation, "costly_elementwise", False):
-        return to_nhwc(max_of_four(*activated))
-    # Activating the winner once more leaves the backward pass a quarter of the values.
-    return to_nhwc(activation(jax.lax.select_n(winner(*activated), *values) + bias))
+        pooled = activated(arrange(max_of_four(*values)))
+    elif getattr(activation, "costly_elementwise", False):
+        # Activating the winner once more leaves the backward pass a quarter of the values.
+        pooled = activated(arrange(pick(winner(*map(activated, values)), values)))
+    else:
+        pooled = arrange(max_of_four(*map(activated, values)))
+    return fence(pooled).transpose(to_nhwc)
 
 
 def preactivations(
@@ -54,19 +60,24 @@ def preactivations(
     """``conv(x, kernel) + bias`` at every position that pooling reads, in NHWC."""
     path = _checked(path, x, kernel)
     height, width = pooled_size(x, kernel)
-    if path == "reference":
-        outputs = reference.conv(x, kernel)[:, : 2 * height, : 2 * width]
-    else:
-        values, to_nhwc = _corners(x, kernel, path)
-        outputs = jnp.stack([to_nhwc(value) for value in values], axis=3)
-        outputs = outputs.reshape(len(x), height, width, 2, 2, -1).swapaxes(2, 3)
+    with at_precision(x, kernel) as operands:
+        values, arrange, to_nhwc = _corners(*operands, path)
+    outputs = jnp.stack([arrange(value).transpose(to_nhwc) for value in values], axis=3)
+    outputs = outputs.reshape(len(x), height, width, 2, 2, -1).swapaxes(2, 3)
     return outputs.reshape(len(x), 2 * height, 2 * width, -1) + bias[None, None, None]
 
 
 def _corners(x: jax.Array, kernel: jax.Array, path: str) -> Corners:
     # Half precision cannot absorb the rounding that Winograd's transforms amplify.
-    if path == "winograd" and kernel.shape[:2] == (3, 3) and x.dtype.itemsize >= 4:
-        return winograd.corners(x, kernel)
+    if path == "winograd" and x.dtype.itemsize >= 4:
+        if kernel.shape[:2] == (3, 3):
+            return winograd.corners_3x3(x, kernel)
+        if kernel.shape[0] == 5:
+            return winograd.corners_5_rows(x, kernel)
+    if path == "patches" and x.shape[-1] > FEW_CHANNELS:
+        return corners_of(conv_as_product(x, kernel))
+    if path in ("grouped", "reference"):  # Under vmap, runs become the groups of one convolution.
+        return corners_of(reference.conv(x, kernel))
     return folded.corners(x, kernel)
 
 
@@ -76,6 +87,4 @@ def _checked(path: str | None, x: jax.Array, kernel: jax.Array) -> str:
             f"a {x.shape[1]}x{x.shape[2]} map is too small for a {kernel.shape[0]}x"
             f"{kernel.shape[1]} convolution and pooling: use larger images, in NHWC order"
         )
-    if path is not None and path not in PATHS:
-        raise ValueError(f"unknown kernel path {path!r}: choose from {', '.join(PATHS)}")
-    return path or default_path()
+    return Kernels(path).checked().path or default_path()

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from rdbp_jax.kernels.patches import stride_two_product
-from rdbp_jax.kernels.pooling import Corners, pooled_size, resize_edges
+from rdbp_jax.kernels.pooling import Corners, fence, pooled_size, resize_edges
 
 
 def corners(x: jax.Array, kernel: jax.Array) -> Corners:
@@ -22,5 +22,4 @@ def corners(x: jax.Array, kernel: jax.Array) -> Corners:
     ]
     wide = jnp.concatenate(shifted, axis=-1)
     x = resize_edges(x, 2 * (height - 1) + wide.shape[0], 2 * (width - 1) + wide.shape[1])
-    outputs = stride_two_product(x, wide)
-    return Corners(jnp.split(outputs, 4, axis=-1), lambda y: y.transpose(2, 0, 1, 3))
+    return Corners(jnp.split(fence(stride_two_product(x, wide)), 4, axis=-1), lambda y: y)

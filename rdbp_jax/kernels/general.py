@@ -9,11 +9,13 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from rdbp_jax.kernels.patches import product
+from rdbp_jax.kernels.pooling import fence
+from rdbp_jax.kernels.settings import at_precision
 
-def products_for_convolutions() -> contextlib.AbstractContextManager[None]:
-    """On a CPU, have every ``nn.Conv`` that is called inside use `conv_as_product`."""
-    if jax.default_backend() != "cpu":
-        return contextlib.nullcontext()
+
+def own_convolutions() -> contextlib.AbstractContextManager[None]:
+    """Has each ``nn.Conv`` that is called inside follow the kernels' precision, and be fast."""
     return nn.intercept_methods(_swap_convolution)
 
 
@@ -21,19 +23,26 @@ def _swap_convolution(method: Callable[..., Any], args: Any, kwargs: Any, contex
     module = context.module
     if isinstance(module, nn.Conv) and module.conv_general_dilated is None:
         # Modules are frozen, but this is the bound copy that one call of `apply` has made.
-        object.__setattr__(module, "conv_general_dilated", conv_as_product)
+        object.__setattr__(module, "conv_general_dilated", _convolve)
     return method(*args, **kwargs)
+
+
+def _convolve(x: jax.Array, kernel: jax.Array, *args: Any, **options: Any) -> jax.Array:
+    on_cpu = jax.default_backend() == "cpu"
+    convolve: Any = conv_as_product if on_cpu else jax.lax.conv_general_dilated
+    with at_precision(x, kernel) as operands:
+        return convolve(*operands, *args, **options).astype(x.dtype)
 
 
 def conv_as_product(
     x: jax.Array,
     kernel: jax.Array,
-    strides: Sequence[int],
-    padding: Any,
+    strides: Sequence[int] = (1, 1),
+    padding: Any = "VALID",
     *,
-    lhs_dilation: Sequence[int],
-    rhs_dilation: Sequence[int],
-    feature_group_count: int,
+    lhs_dilation: Sequence[int] = (1, 1),
+    rhs_dilation: Sequence[int] = (1, 1),
+    feature_group_count: int = 1,
     precision: Any = None,
     **_: Any,
 ) -> jax.Array:
@@ -54,10 +63,10 @@ def conv_as_product(
     ]
     shifted = [x[:, *place] for place in itertools.product(*places)]
     if (groups := feature_group_count) == 1:
-        patches = jnp.concatenate(shifted, axis=-1).reshape(-1, kernel.size // units)
-        outputs = jnp.matmul(patches, kernel.reshape(-1, units), precision=precision)
+        patches = fence(jnp.concatenate(shifted, axis=-1)).reshape(-1, kernel.size // units)
+        outputs = product(patches, kernel.reshape(-1, units), precision)
     else:
         patches = jnp.stack([part.reshape(-1, groups, group_channels) for part in shifted], 1)
         by_group = kernel.reshape(len(shifted), group_channels, groups, -1)
         outputs = jnp.einsum("npgc,pcgu->ngu", patches, by_group, precision=precision)
-    return outputs.reshape(*shifted[0].shape[:-1], units)
+    return fence(outputs.reshape(*shifted[0].shape[:-1], units))

@@ -6,16 +6,31 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+# XLA fuses a reshape or a reduction into its neighbours, which then run several times slower or
+# are computed twice. A fence makes it write the array out, in both directions of the gradient.
+fence = jax.lax.optimization_barrier
+
 
 class Corners(NamedTuple):
     """A convolution's outputs, split by their place in the pooling window.
 
     ``values`` holds four arrays in reading order, channels last but otherwise in whatever layout
-    the path computed them. ``to_nhwc`` rearranges one such array, after pooling has shrunk it.
+    the path computed them. ``arrange`` takes one such array, after pooling has shrunk it, to a grid
+    of four axes, and ``to_nhwc`` is the order of those that gives NHWC.
     """
 
     values: Sequence[jax.Array]
-    to_nhwc: Callable[[jax.Array], jax.Array]
+    arrange: Callable[[jax.Array], jax.Array]
+    to_nhwc: tuple[int, ...] = (2, 0, 1, 3)
+
+
+def corners_of(outputs: jax.Array) -> Corners:
+    """Of a convolution's NHWC outputs."""
+    batch, height, width, units = outputs.shape
+    height, width = height // 2, width // 2
+    windows = resize_edges(outputs, 2 * height, 2 * width).reshape(-1, 2, width, 2 * units)
+    values = [part for row in jnp.split(fence(windows), 2, 1) for part in jnp.split(row, 2, -1)]
+    return Corners(values, lambda y: y.reshape(batch, height, width, -1), (0, 1, 2, 3))
 
 
 def pooled_size(x: jax.Array, kernel: jax.Array) -> tuple[int, int]:
@@ -32,18 +47,22 @@ def resize_edges(x: jax.Array, height: int, width: int) -> jax.Array:
 @jax.custom_jvp
 def max_of_four(a: jax.Array, b: jax.Array, c: jax.Array, d: jax.Array) -> jax.Array:
     """The maximum. As in PyTorch, a tie sends the whole gradient to the first."""
-    return jnp.maximum(jnp.maximum(a, b), jnp.maximum(c, d))
+    return fence(jnp.maximum(jnp.maximum(a, b), jnp.maximum(c, d)))
 
 
 @max_of_four.defjvp
 def _max_of_four_jvp(
     primals: tuple[jax.Array, ...], tangents: tuple[jax.Array, ...]
 ) -> tuple[jax.Array, jax.Array]:
-    return max_of_four(*primals), jax.lax.select_n(winner(*primals), *tangents)
+    return max_of_four(*primals), pick(winner(*primals), tangents)
 
 
 def winner(a: jax.Array, b: jax.Array, c: jax.Array, d: jax.Array) -> jax.Array:
     """Which of the four is the first to hold their maximum."""
     upper_wins = jnp.maximum(a, b) >= jnp.maximum(c, d)
     place = jnp.where(upper_wins, jnp.where(a >= b, 0, 1), jnp.where(c >= d, 2, 3))
-    return place.astype(jnp.int8)
+    return fence(place.astype(jnp.int8))
+
+
+def pick(places: jax.Array, values: Sequence[jax.Array]) -> jax.Array:
+    return fence(jax.lax.select_n(places, *values))

@@ -1,68 +1,100 @@
-"""3x3 convolution by Winograd's F(4x4, 3x3) (Lavin and Gray, arXiv:1509.09308).
-
-A 6x6 tile of input gives a 4x4 tile of output with 36 products a channel pair instead of 144.
-"""
+"""Convolutions by Winograd's minimal filtering, with every transform a matrix product."""
 
 import functools
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpy.polynomial import polynomial
 
-from rdbp_jax.kernels.pooling import Corners, pooled_size, resize_edges
-
-
-def _transforms() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The input, kernel and output transforms of a flattened tile, by Toom-Cook interpolation."""
-    points = np.array([0.0, 1.0, -1.0, 2.0, -2.0])  # The sixth point is infinity.
-    others = [np.delete(points, i) for i in range(5)]
-
-    def evaluation(size: int) -> np.ndarray:
-        return np.vstack([np.vander(points, size, increasing=True), np.eye(size)[-1]])
-
-    basis = [np.append(polynomial.polyfromroots(roots), 0) for roots in others]
-    inputs = np.vstack([*basis, polynomial.polyfromroots(points)])
-    scales = [np.prod(point - roots) for point, roots in zip(points, others, strict=True)]
-    kernels = evaluation(3) / np.array([*scales, 1.0])[:, None]
-    outputs = np.kron(evaluation(4).T, evaluation(4).T)
-    # Rows go by corner first, so that pooling reads four contiguous quarters.
-    by_corner = outputs.reshape(2, 2, 2, 2, 36).transpose(1, 3, 0, 2, 4).reshape(16, 36)
-    return np.kron(inputs, inputs), np.kron(kernels, kernels), by_corner
-
-
-_INPUT, _KERNEL, _OUTPUT = _transforms()
+from rdbp_jax.kernels.pooling import Corners, fence, pooled_size
+from rdbp_jax.kernels.toom_cook import transforms
 
 # The transforms amplify rounding, so they must never drop to TF32 or bfloat16 products.
 _matmul = functools.partial(jnp.matmul, precision=jax.lax.Precision.HIGHEST)
 
 
-def corners(x: jax.Array, kernel: jax.Array) -> Corners:
-    batch, channels, units = x.shape[0], x.shape[-1], kernel.shape[-1]
+def corners_3x3(x: jax.Array, kernel: jax.Array) -> Corners:
+    """F(4x4, 3x3): a 6x6 tile gives 4x4 outputs from 36 products a channel pair instead of 144."""
+    (batch, rows, columns, channels), units = x.shape, kernel.shape[-1]
     height, width = pooled_size(x, kernel)
-    down, across = -(-height // 2), -(-width // 2)
-    grid = resize_edges(x, 4 * down + 2, 4 * across + 2).transpose(1, 2, 0, 3)
-    tiles = _tiles(grid, down, across)
-
-    def transform(matrix: np.ndarray, values: jax.Array) -> jax.Array:
-        return _matmul(matrix.astype(x.dtype), values.reshape(matrix.shape[1], -1))
-
-    products = _matmul(
-        transform(_INPUT, tiles).reshape(36, -1, channels),
-        transform(_KERNEL, kernel).reshape(36, channels, units),
-    )
-    outputs = transform(_OUTPUT, products).reshape(16, down, across, batch, units)
-
-    def to_nhwc(y: jax.Array) -> jax.Array:
-        y = y.reshape(2, 2, down, across, batch, -1).transpose(2, 0, 3, 1, 4, 5)
-        return y.reshape(2 * down, 2 * across, batch, -1)[:height, :width].transpose(2, 0, 1, 3)
-
-    return Corners(jnp.split(outputs, 4), to_nhwc)
-
-
-def _tiles(grid: jax.Array, down: int, across: int) -> jax.Array:
-    """Overlapping tiles: ``[row in tile, column in tile, tile row, tile column, ...]``."""
+    down, across, along = -(-height // 2), -(-width // 2), transforms(3)
+    by_row, by_column = along.along_axis(down, rows), along.along_axis(across, columns)
+    grid = x.transpose(1, 2, 0, 3)
     if down == across == 1:
-        return grid
-    rows = jnp.stack([jax.lax.slice_in_dim(grid, i, i + 4 * down - 3, 4, 0) for i in range(6)])
-    return jnp.stack([jax.lax.slice_in_dim(rows, j, j + 4 * across - 3, 4, 2) for j in range(6)], 1)
+        tiles = _transform(np.kron(by_row[:, 0], by_column[:, 0]), grid)
+    else:
+        half_done = _transform(by_row, grid).reshape(6 * down, columns, -1)
+        tiles = _transform_each(by_column, half_done).reshape(6, down, 6, -1).swapaxes(1, 2)
+    products = _products(tiles.reshape(36, -1, channels), kernel)
+    # Rows go by corner first, so that pooling reads four contiguous quarters.
+    by_corner = np.kron(along.outputs, along.outputs).reshape(2, 2, 2, 2, 36)
+    outputs = _transform(by_corner.transpose(1, 3, 0, 2, 4), products).reshape(-1, units)
+
+    def arrange(y: jax.Array) -> jax.Array:
+        y = y.reshape(2, 2, down, across, batch, -1).transpose(2, 0, 3, 1, 4, 5)
+        return y.reshape(2 * down, 2 * across, batch, -1)[:height, :width]
+
+    return Corners(jnp.split(fence(outputs), 4), arrange)
+
+
+def corners_5_rows(x: jax.Array, kernel: jax.Array) -> Corners:
+    """F(4, 5) down the image, with each window's two columns folded into the kernel.
+
+    For 5x5 that is a third of the products of folding both ways. Transforming across as well would
+    cost more than it saves, with as few channels as an image has.
+    """
+    (batch, rows, _, channels), units = x.shape, kernel.shape[-1]
+    height, width = pooled_size(x, kernel)
+    down, along = -(-height // 2), transforms(5)
+    lines = _transform_each(along.along_axis(down, rows), x.reshape(batch, rows, -1))
+    lines = lines.reshape(batch, 8, down, -1).transpose(1, 2, 0, 3)
+    span, starts = (kernel.shape[1] + 1) * channels, 2 * channels * np.arange(width)
+    patches = jnp.stack([lines[..., start : start + span] for start in starts], 2)
+    flat = _transform(along.kernel, kernel).reshape(8, -1, units)
+    edges = ((0, channels), (channels, 0))
+    shifted = jnp.concatenate([jnp.pad(flat, ((0, 0), edge, (0, 0))) for edge in edges], -1)
+    products = _matmul(patches.reshape(8, -1, span), shifted)
+    # The upper rows of both windows, then the lower ones.
+    outputs = fence(_transform(along.outputs[[0, 2, 1, 3]], products).reshape(-1, 2 * units))
+
+    def arrange(y: jax.Array) -> jax.Array:
+        y = y.reshape(2, down, width, batch, -1).swapaxes(0, 1)
+        return y.reshape(2 * down, width, batch, -1)[:height]
+
+    return Corners([q for half in jnp.split(outputs, 2) for q in jnp.split(half, 2, -1)], arrange)
+
+
+def _transform(matrix: np.ndarray, values: jax.Array) -> jax.Array:
+    """Along the first axes of ``values``."""
+    length = matrix.shape[-1]
+    return _matmul(matrix.reshape(-1, length).astype(values.dtype), values.reshape(length, -1))
+
+
+def _transform_each(matrix: np.ndarray, values: jax.Array) -> jax.Array:
+    """Along the middle axis. As a batch of products, which spares transposing ``values``."""
+    flat = jnp.asarray(matrix.reshape(-1, matrix.shape[-1]), values.dtype)
+    return _matmul(fence(jnp.broadcast_to(flat, (len(values), *flat.shape))), values)
+
+
+def _kernel_tiles(kernel: jax.Array) -> jax.Array:
+    matrix = transforms(3).kernel
+    return _transform(np.kron(matrix, matrix), kernel).reshape(36, *kernel.shape[2:])
+
+
+@jax.custom_jvp
+def _products(tiles: jax.Array, kernel: jax.Array) -> jax.Array:
+    return _matmul(tiles, _kernel_tiles(kernel))
+
+
+@_products.defjvp
+def _products_jvp(
+    primals: tuple[jax.Array, ...], tangents: tuple[jax.Array, ...]
+) -> tuple[jax.Array, jax.Array]:
+    tiles, kernel = primals
+    if tiles.shape[1] >= tiles.shape[2]:
+        return jax.jvp(_products.fun, primals, tangents)
+    # With few rows, the backward pass would spend longer transposing the 36 tiles of the kernel
+    # than multiplying by them. Transposing its 9 and transforming those again is quicker.
+    turned = fence(_kernel_tiles(kernel.swapaxes(2, 3)))
+    from_tiles = jnp.einsum("pnc,puc->pnu", tangents[0], turned, precision="highest")
+    return _products(tiles, kernel), from_tiles + _matmul(tiles, _kernel_tiles(tangents[1]))

@@ -9,8 +9,9 @@ import jax.numpy as jnp
 import optax
 
 from rdbp_jax.errors import require
-from rdbp_jax.learner import Batch, Context, Method, Metrics, Net, Step
+from rdbp_jax.learner import Batch, Context, Method, Metrics, Net, Params, Step
 from rdbp_jax.models.vae import VAE
+from rdbp_jax.slicing import scan_groups, slice_size
 
 SHOWN_SAMPLES = 8
 
@@ -48,7 +49,8 @@ class GenerativeReplay(Method):
 
     def init(self, net: Net, ctx: Context) -> Generator:
         images, labels = jnp.zeros((1, *ctx.image_shape), jnp.float32), jnp.zeros(1, jnp.int32)
-        params = self._model(ctx).init(ctx.key, images, labels, ctx.key)["params"]
+        model = self._model(ctx)
+        params = model.init(ctx.key, images, labels, jnp.zeros((1, model.latents)))["params"]
         vae = Net(params, optax.adam(self.lr).init(params))
         return Generator(vae, jnp.float32(0), jnp.float32(0), jnp.float32(0))
 
@@ -70,10 +72,22 @@ class GenerativeReplay(Method):
     def after_step(
         self, state: Generator, net: Net, step: Step, ctx: Context
     ) -> tuple[Generator, Net]:
-        images = (step.batch.images - state.low) / (state.high - state.low)
-        loss, grads = jax.value_and_grad(
-            lambda p: self._model(ctx).apply({"params": p}, images, step.batch.labels, ctx.key)
-        )(state.vae.params)
+        model, (images, labels) = self._model(ctx), step.batch
+        noise = jax.random.normal(ctx.key, (len(labels), model.latents))
+
+        def objective(params: Params, rows: jax.Array) -> jax.Array:
+            pixels = (images[rows] - state.low) / (state.high - state.low)
+            mean: Any = model.apply({"params": params}, pixels, labels[rows], noise[rows])
+            return mean * (len(rows) / len(labels))
+
+        def add_slice(total: Any, rows: jax.Array) -> tuple[Any, None]:
+            return optax.tree.add(
+                total, jax.value_and_grad(objective)(state.vae.params, rows)
+            ), None
+
+        nothing_yet = jnp.float32(0), optax.tree.zeros_like(state.vae.params)
+        rows, size = jnp.arange(len(labels)), slice_size(model, len(labels))
+        (loss, grads), _ = scan_groups(add_slice, nothing_yet, rows, size)
         updates, opt_state = optax.adam(self.lr).update(grads, state.vae.opt_state)
         vae = Net(optax.apply_updates(state.vae.params, updates), opt_state)
         return state._replace(vae=vae, loss=loss), net

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 
 from rdbp_jax import kernels
 from rdbp_jax.activations import Activation, is_non_decreasing, reludown
-from rdbp_jax.models.layers import Linear, affine, kernel_and_bias, scaled
+from rdbp_jax.models.layers import Linear, affine, cached_images, kernel_and_bias, scaled
 
 LAYERS = ("conv1", "conv2", "conv3", "fc1", "fc2", "head")
 
@@ -40,8 +40,7 @@ class ConvNet(nn.Module):
 
     @property
     def slice_size(self) -> int | None:
-        """How many images fit in a CPU core's cache at once. See `rdbp_jax.learner`."""
-        return 32 if jax.default_backend() == "cpu" else None
+        return cached_images()
 
     @nn.compact
     def __call__(self, images: jax.Array) -> jax.Array:

@@ -38,6 +38,11 @@ class Linear(nn.Module):
         return affine(x, *kernel_and_bias(self, (x.shape[-1], self.units)))
 
 
+def cached_images() -> int | None:
+    """How many images fit in a CPU core's cache at once. See `rdbp_jax.learner`."""
+    return 32 if jax.default_backend() == "cpu" else None
+
+
 def scaled(units: int, width: float) -> int:
     """A layer's number of units under a width multiplier."""
     if not 0 < width < math.inf:

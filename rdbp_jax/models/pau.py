@@ -8,6 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+# Out here the function is a line through 0 to within rounding, and x^5 would soon overflow.
+LINEAR_BEYOND = 2.0**22
+
 
 class PAU(nn.Module):
     """A trainable rational activation that starts as a fit to ReLU."""
@@ -21,21 +24,37 @@ class PAU(nn.Module):
         return rational(x, numerator, denominator)
 
 
+@jax.custom_jvp
 def rational(x: jax.Array, a: jax.Array, b: jax.Array) -> jax.Array:
     """``(a0 + a1 x + ... + a5 x^5) / (1 + |b1 x + ... + b4 x^4|)``, with ``b`` from ``b1``."""
-    # Both polynomials are divided by a power of max(1, |x|). That leaves the value as it is, but
-    # x^5 would overflow from 5e7 on, and the gradient's squared denominator far sooner.
-    scale = jax.lax.stop_gradient(jnp.maximum(jnp.abs(x), 1))
-    shrink = 1 / scale
-    small = x * shrink
-    above = a[5] * small + a[4] * shrink
-    below, power = b[3] * small + b[2] * shrink, shrink
-    for k in (3, 2):
-        power *= shrink
-        above, below = above * small + a[k] * power, below * small + b[k - 2] * power
-    power *= shrink
-    above = (above * small + a[1] * power) * small + a[0] * power * shrink
-    return scale * (above / (power + jnp.abs(below * small)))
+    near = _clipped(x)
+    ratio = _polynomial(near, a) / (1 + jnp.abs(near * _polynomial(near, b)))
+    return ratio * jnp.maximum(jnp.abs(x) / LINEAR_BEYOND, 1)
+
+
+@rational.defjvp
+def _rational_jvp(
+    primals: tuple[jax.Array, ...], tangents: tuple[jax.Array, ...]
+) -> tuple[jax.Array, jax.Array]:
+    """By hand, since autodiff would square the denominator, and keep a dozen arrays."""
+    (x, a, b), (dx, da, db) = primals, tangents
+    near, stretch = _clipped(x), jnp.maximum(jnp.abs(x) / LINEAR_BEYOND, 1)
+    inner = near * _polynomial(near, b)
+    reciprocal = 1 / (1 + jnp.abs(inner))
+    ratio = _polynomial(near, a) * reciprocal
+    signed = jnp.where(inner < 0, -ratio, ratio)
+    rising = _polynomial(near, a[1:] * np.arange(1, 6, dtype=a.dtype))
+    slope = reciprocal * (rising - signed * _polynomial(near, b * np.arange(1, 5, dtype=b.dtype)))
+    moved = _polynomial(near, da) - signed * near * _polynomial(near, db)
+    return ratio * stretch, slope * dx + (stretch * reciprocal) * moved
+
+
+def _clipped(x: jax.Array) -> jax.Array:
+    return jnp.clip(x, -LINEAR_BEYOND, LINEAR_BEYOND)
+
+
+def _polynomial(x: jax.Array, coefficients: jax.Array) -> jax.Array:
+    return functools.reduce(lambda total, next: total * x + next, list(coefficients)[::-1])
 
 
 @functools.cache

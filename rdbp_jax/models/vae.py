@@ -5,11 +5,10 @@ import math
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import optax
 
 from rdbp_jax import kernels
 from rdbp_jax.kernels.pooling import resize_edges
-from rdbp_jax.models.layers import Linear, kernel_and_bias, scaled
+from rdbp_jax.models.layers import Linear, cached_images, kernel_and_bias, scaled
 
 
 class VAE(nn.Module):
@@ -22,6 +21,10 @@ class VAE(nn.Module):
     def latents(self) -> int:
         return scaled(128, self.width)
 
+    @property
+    def slice_size(self) -> int | None:
+        return cached_images()
+
     def setup(self) -> None:
         channels = [scaled(units, self.width) for units in (32, 64, 128)]
         height, width, colours = self.image_shape
@@ -31,11 +34,15 @@ class VAE(nn.Module):
         self.expand = Linear(math.prod(self.code_shape))
         self.up = [_Up(units) for units in (channels[1], channels[0], colours)]
 
-    def __call__(self, images: jax.Array, labels: jax.Array, key: jax.Array) -> jax.Array:
-        """Binary cross-entropy summed over an image plus its KL term, averaged over the batch."""
+    def __call__(self, images: jax.Array, labels: jax.Array, noise: jax.Array) -> jax.Array:
+        """Binary cross-entropy summed over an image plus its KL term, averaged over the batch.
+
+        ``noise`` is standard normal, with a row of `latents` for each image.
+        """
         mean, log_variance = self.encode(images, labels)
-        latents = mean + jnp.exp(log_variance / 2) * jax.random.normal(key, mean.shape)
-        misfit = optax.sigmoid_binary_cross_entropy(self.decode(latents, labels), images)
+        latents = mean + jnp.exp(log_variance / 2) * noise
+        logits = self.decode(latents, labels)
+        misfit = nn.softplus(logits) - logits * images
         divergence = (mean**2 + jnp.exp(log_variance) - 1 - log_variance) / 2
         return (misfit.sum() + divergence.sum()) / len(images)
 

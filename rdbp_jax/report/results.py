@@ -51,6 +51,7 @@ class Results:
         """The data and the protocol, which every table and figure names."""
         data, protocol = self.manifest["data"], self.manifest["protocol"]["label"]
         settings = "".join(f"; {name}={value}" for name, value in self.manifest["set"].items())
+        settings += f"; {self.manifest['precision']}" if "precision" in self.manifest else ""
         return (
             f"Data: {data['classes']} classes of {data['label']}. Protocol: {protocol}{settings}."
         )

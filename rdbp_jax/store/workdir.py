@@ -43,6 +43,7 @@ def conditions(manifest: Manifest) -> dict[str, Any]:
     return {
         "data": manifest["data"]["fingerprint"],
         **({"class_order": order} if order else {}),
+        **({"precision": manifest["precision"]} if "precision" in manifest else {}),
         **manifest["protocol"]["sizes"],
     }
 
@@ -144,6 +145,6 @@ def _merged(workdir: Path, old: Manifest, new: Manifest) -> Manifest:
             f"{workdir} holds runs with other settings ({'; '.join(changed)} now): "
             "go back to those, or choose another --workdir"
         )
-    commands = old["commands"] + [c for c in new["commands"] if c not in old["commands"]]
+    commands = [c for c in old["commands"] if c not in new["commands"]] + new["commands"]
     configs = old["configs"] | new["configs"]
     return old | {"data": new["data"] | old["data"], "configs": configs, "commands": commands}

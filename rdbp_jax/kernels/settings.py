@@ -1,0 +1,59 @@
+"""Which path convolutions take, and at what precision."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from rdbp_jax.errors import unknown_name
+
+PATHS = ("winograd", "matmul", "patches", "grouped", "reference")
+PRECISIONS = ("float32", "tf32", "bfloat16")
+
+
+class Kernels(NamedTuple):
+    """``None`` leaves the path to the device, and the precision to JAX's own setting."""
+
+    path: str | None = None
+    precision: str | None = None
+    deterministic: bool = False
+
+    def checked(self) -> "Kernels":
+        if self.path not in (None, *PATHS):
+            raise unknown_name("kernel path", str(self.path), PATHS)
+        if self.precision not in (None, *PRECISIONS):
+            raise unknown_name("precision", str(self.precision), PRECISIONS)
+        return self
+
+    def compiler_options(self) -> dict[str, Any]:
+        if jax.default_backend() == "cpu":
+            # XLA would drop the kernels' barriers just before it fuses, which is what they are for.
+            keep_barriers = {"xla_disable_hlo_passes": "cse_barrier_expander"}
+            return keep_barriers | {"xla_cpu_prefer_vector_width": 512}
+        on_gpu = jax.default_backend() == "gpu"
+        return {"xla_gpu_deterministic_ops": True} if on_gpu and self.deterministic else {}
+
+
+# `with using(Kernels(...))` holds for whatever is traced inside, and is part of jit's cache key.
+using = jax.make_user_context(Kernels())
+
+
+def default_path() -> str:
+    return using.value.path or ("winograd" if jax.default_backend() == "cpu" else "matmul")
+
+
+@contextlib.contextmanager
+def at_precision(x: jax.Array, kernel: jax.Array) -> Iterator[tuple[jax.Array, jax.Array]]:
+    """The operands to convolve inside the block."""
+    precision = using.value.precision
+    if precision == "bfloat16":
+        with jax.default_matmul_precision("default"):
+            yield x.astype(jnp.bfloat16), kernel.astype(jnp.bfloat16)
+    elif precision is None:
+        yield x, kernel
+    else:
+        reduced = precision == "tf32" and jax.default_backend() != "cpu"
+        with jax.default_matmul_precision("tensorfloat32" if reduced else "float32"):
+            yield x, kernel

@@ -1,0 +1,84 @@
+"""Settles a command's kernel path and precision, by timing the candidates on an accelerator."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import numpy as np
+
+from rdbp_jax.kernels import Kernels, default_path
+from rdbp_jax.loop import Chunk, Span
+from rdbp_jax.plan import Run
+from rdbp_jax.programs import Spread, chunk_program, stack
+from rdbp_jax.state import RunState
+
+ACCELERATOR_PATHS = ("matmul", "patches", "grouped")
+TIMING_SECONDS = 0.5
+
+
+def candidate_paths() -> Sequence[str]:
+    return [default_path()] if jax.default_backend() == "cpu" else ACCELERATOR_PATHS
+
+
+def default_precision() -> str:
+    """On a GPU, TF32 convolutions and float32 elsewhere are PyTorch's defaults too."""
+    return "tf32" if jax.default_backend() == "gpu" else "float32"
+
+
+def choose_kernels(
+    wanted: Kernels,
+    earlier: Sequence[dict[str, Any]],
+    run: Run,
+    spread: Spread,
+    say: Callable[[str], None],
+) -> Kernels:
+    """What was not asked for stays as in the last of the ``earlier`` commands on such a device."""
+    kind = jax.local_devices()[0].device_kind
+    last = next((command for command in earlier[::-1] if command["device"] == kind), None)
+    precision = last.get("precision", "float32") if last else default_precision()
+    chosen = Kernels(
+        wanted.path or (last and last["kernel_path"]) or None,
+        wanted.precision or precision,
+        wanted.deterministic or bool(last and last.get("deterministic")),
+    )
+    if chosen.path:
+        return chosen
+    candidates = [chosen._replace(path=path) for path in candidate_paths()]
+    # The winner of a race can differ from one start to the next.
+    if len(candidates) == 1 or chosen.deterministic:
+        return candidates[0]
+    say(f"Compiling and timing the kernel paths {', '.join(candidate_paths())}.")
+    with ThreadPoolExecutor(len(candidates)) as pool:
+        list(pool.map(lambda k: chunk_program(run.group, spread, k).compiled(), candidates))
+    return min(candidates, key=lambda kernels: step_seconds(run, spread, kernels))
+
+
+def step_seconds(run: Run, spread: Spread, kernels: Kernels) -> float:
+    """The time of one training step of a batch of such runs, on random images."""
+    group, layout, tasks = run.group, run.group.layout, range(1)
+    program = chunk_program(group, spread, kernels).compiled()
+    state, random = RunState.blank(run.first_carry()), np.random.default_rng(0)
+    train, tests = (
+        0.26 * random.standard_normal(shape, np.float32)
+        for shape in (layout.train_shape, layout.tests_shape)
+    )
+    one = Chunk(train, tests, layout.heads(state.heads, tasks)), run.columns
+    inputs = jax.device_put(stack([one] * spread.runs), spread.sharding)
+
+    def seconds(epochs: int) -> float:
+        span = Span(layout.slots(tasks), *map(np.int32, (0, 1, epochs)))
+        carry = jax.device_put(stack([state.carry] * spread.runs), spread.sharding)
+        jax.block_until_ready((carry, inputs))
+        started = time.perf_counter()
+        jax.block_until_ready(program(carry, *inputs, span))
+        return time.perf_counter() - started
+
+    seconds(1)
+    # The difference leaves out scoring and diagnostics.
+    few = min(seconds(1), seconds(1))
+    epochs = 1 + math.ceil(TIMING_SECONDS / few)
+    steps = (epochs - 1) * group.protocol.steps_per_task / group.protocol.epochs
+    return (min(seconds(epochs), seconds(epochs)) - few) / steps

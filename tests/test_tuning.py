@@ -1,0 +1,44 @@
+"""How a command's kernel path and precision are chosen, and kept."""
+
+import json
+
+import pytest
+from support import tiny
+
+from rdbp_jax import tuning
+
+
+def last_command(workdir):
+    return json.loads((workdir / "run.json").read_text())["commands"][-1]
+
+
+def test_the_fastest_path_is_recorded_and_kept_until_a_flag_overrides_it(
+    small_run, tmp_path, monkeypatch
+):
+    timed, step_seconds = [], tuning.step_seconds
+
+    def handicapped(run, spread, kernels):
+        timed.append(step_seconds(run, spread, kernels))
+        return timed[-1] + (kernels.path != "patches")
+
+    monkeypatch.setattr(tuning, "candidate_paths", lambda: ["matmul", "patches"])
+    monkeypatch.setattr(tuning, "step_seconds", handicapped)
+    monkeypatch.setattr(tuning, "TIMING_SECONDS", 0.01)
+    for flags, expected in [
+        ({}, "patches"),
+        ({"tasks": 4}, "patches"),
+        ({"tasks": 5, "kernel_path": "matmul"}, "matmul"),
+        ({"tasks": 6}, "matmul"),
+    ]:
+        small_run(tiny, **flags)
+        assert (last_command(tmp_path / "work")["kernel_path"], len(timed)) == (expected, 2)
+    small_run(tiny, deterministic=True, workdir=tmp_path / "untimed")
+    assert (last_command(tmp_path / "untimed")["kernel_path"], len(timed)) == ("matmul", 2)
+
+
+def test_bfloat16_changes_the_results_so_it_gets_a_workdir_of_its_own(small_run, tmp_path):
+    exact = small_run("relu", seeds=1, tasks=1, precision="float32")
+    with pytest.raises(ValueError, match="precision unset against bfloat16"):
+        small_run("relu", precision="bfloat16")
+    rounded = small_run("relu", seeds=1, tasks=1, precision="bfloat16", workdir=tmp_path / "b")
+    assert 0 < abs(rounded["conv1/gradient_norm"][0] / exact["conv1/gradient_norm"][0] - 1) < 0.5
