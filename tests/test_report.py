@@ -142,7 +142,7 @@ def write_sweep(folder, validated):
     (folder / "run.json").write_text(json.dumps(manifest))
     for a, b, seed in itertools.product(range(1, 8), ("$x", "y"), range(4)):
         (run := folder / f"mine/a={a},b={b}/seed{seed}").mkdir(parents=True)
-        test, lost = 0.8 - abs(a - 3) / 50 + LUCK[seed], a == 4 and seed == 0
+        test, lost = 0.801 - abs(a - 3) / 50 + LUCK[seed], a == 4 and seed == 0
         held = 0.99 if a == 4 else 0.7 - abs(a - 2) / 50 - (b == "y") / 100
         row = {"config": "mine", "a": a, "b": b, "seed": seed, "task": range(4)}
         row |= {"plasticity": test, "stability": test - 0.1, "diverged": int(lost)}
@@ -154,7 +154,7 @@ def write_sweep(folder, validated):
 def test_a_sweep_is_picked_on_validation_images_and_scored_on_test_images(tmp_path):
     folder = write_sweep(tmp_path / "a", validated=True)
     cli.report([str(folder)])
-    low, high = stats.ttest_1samp(78 + 100 * LUCK, 0).confidence_interval(0.95)
+    low, high = stats.ttest_1samp(78.1 + 100 * LUCK, 0).confidence_interval(0.95)
     test = f"{(low + high) / 2:.1f} ± {(high - low) / 2:.1f}"
     picks = (folder / "report/picks.md").read_text()
     assert rf"| mine a=2 b=\$x | 14 | 70.0 ± 0.0 | 50.0 ± 0.0 | {test} |" in picks
@@ -170,7 +170,7 @@ def test_without_validation_images_nothing_is_picked(tmp_path):
     [sweep] = find_sweeps(results)
     assert sweep.pick is None and "--validation_per_class" in picks_notes(results, [sweep])[0]
     heat = sweep_heat_maps(results, sweep).axes[0].images[0].get_array()
-    np.testing.assert_allclose(heat[:3, 0], np.array([76, 78, 80]) + 100 * LUCK.mean())
+    np.testing.assert_allclose(heat[:3, 0], np.array([76.1, 78.1, 80.1]) + 100 * LUCK.mean())
 
 
 @pytest.mark.parametrize(
