@@ -20,8 +20,8 @@ from rdbp_jax.slicing import slice_size
 from rdbp_jax.sweep import Group, carry_shapes, model_fault
 
 # Python, JAX, the compiler and the images that a `Dataset` keeps.
-PROCESS_BYTES = 1.4e9
-USABLE_SHARE = 0.75
+PROCESS_BYTES = 1e9
+USABLE_SHARE = 0.75  # The estimates are rough, and other programs need room too.
 ROW_BYTES = 2000  # A task's metrics in the returned table, with its copies.
 
 
@@ -46,21 +46,21 @@ def needs(group: Group, tasks: int) -> Needs:
 
 def fitted(runs: Sequence[Run], tasks: int, placement: Placement) -> Placement:
     """``placement``, cut down until it fits. Refuses runs of which not even one does."""
-    most = _largest(runs, tasks)
-    total = host_bytes()
-    room = USABLE_SHARE * total - PROCESS_BYTES - len(runs) * tasks * ROW_BYTES
-    on_host = most.waiting + 2 * most.staged
+    most, total = _largest(runs, tasks), host_bytes()
+    fixed = PROCESS_BYTES + len(runs) * tasks * ROW_BYTES
+    on_host, batch = most.waiting + 2 * most.staged, placement.batch
     if device := _device_bytes():
-        _require(most.training, USABLE_SHARE * device, device, "the device")
-        batch = min(placement.batch, int(USABLE_SHARE * device / most.training))
-        placement = placement._replace(batch=batch)
+        _require(most.training, device, "the device")
+        batch = min(batch, max(1, int(USABLE_SHARE * device / most.training)))
     else:
         on_host += most.training
-    _require(on_host + USABLE_SHARE * total - room, USABLE_SHARE * total, total, "this machine")
+    _require(fixed + on_host, total, "this machine")
+
+    room = max(USABLE_SHARE * total - fixed, on_host)
     at_once = int(room / on_host)
     workers = min(placement.workers, at_once)
     devices = min(placement.devices, at_once // workers)
-    batch = min(placement.batch, at_once // workers // devices)
+    batch = min(batch, at_once // workers // devices)
     together = workers * devices * batch
     wave = together * (1 + int((room - together * on_host) / most.waiting / together))
     return Placement(workers, batch, devices, wave)
@@ -98,8 +98,8 @@ def _largest(runs: Sequence[Run], tasks: int) -> Needs:
     return Needs(*map(max, zip(*(needs(group, tasks) for group in groups), strict=True)))
 
 
-def _require(needed: float, usable: float, total: float, whose: str) -> None:
-    if needed > usable:
+def _require(needed: float, total: float, whose: str) -> None:
+    if needed > total:
         raise ValueError(
             f"training takes about {needed / 1e9:,.1f} GB even a run at a time, too much for "
             f"{whose}'s {total / 1e9:,.1f} GB: lower --width, --batch_size, --train_per_class, "
