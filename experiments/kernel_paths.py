@@ -2,6 +2,7 @@
 
 import functools
 import statistics
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -77,8 +78,9 @@ def step_times(sizes: Protocol) -> pd.DataFrame:
 
     @functools.cache
     def timed(kernels: Kernels, spread: Spread, workers: int) -> float:
+        wait = threading.Barrier(workers).wait
         with ThreadPoolExecutor(workers) as pool:
-            seconds = pool.map(lambda _: step_seconds(run, spread, kernels), range(workers))
+            seconds = pool.map(lambda _: step_seconds(run, spread, kernels, wait), range(workers))
         return 1000 * statistics.mean(seconds) / workers / spread.runs
 
     table: dict[str, dict[str, float]] = {}

@@ -56,8 +56,13 @@ def choose_kernels(
     return min(candidates, key=lambda kernels: step_seconds(run, spread, kernels))
 
 
-def step_seconds(run: Run, spread: Spread, kernels: Kernels) -> float:
-    """The time of one training step of a batch of such runs, on random images."""
+def step_seconds(
+    run: Run, spread: Spread, kernels: Kernels, in_step: Callable[[], object] = lambda: None
+) -> float:
+    """The time of one training step of a batch of such runs, on random images.
+
+    ``in_step`` is called before each timing, so that threads which share a CPU can start together.
+    """
     group, layout, tasks = run.group, run.group.layout, range(1)
     program = chunk_program(group, spread, kernels).compiled()
     state, random = RunState.blank(run.first_carry()), np.random.default_rng(0)
@@ -72,6 +77,7 @@ def step_seconds(run: Run, spread: Spread, kernels: Kernels) -> float:
         span = Span(layout.slots(tasks), *map(np.int32, (0, 1, epochs)))
         carry = jax.device_put(stack([state.carry] * spread.runs), spread.sharding)
         jax.block_until_ready((carry, inputs))
+        in_step()
         started = time.perf_counter()
         jax.block_until_ready(program(carry, *inputs, span))
         return time.perf_counter() - started

@@ -6,9 +6,14 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-# XLA fuses a reshape or a reduction into its neighbours, which then run several times slower or
-# are computed twice. A fence makes it write the array out, in both directions of the gradient.
-fence = jax.lax.optimization_barrier
+
+def fence(x: jax.Array) -> jax.Array:
+    """Makes XLA write ``x`` out, and its gradient too.
+
+    On a CPU it would fuse a reshape into its neighbours, which then run several times slower, and
+    would compute a pooling's winner again for each of its four gradients.
+    """
+    return jax.lax.optimization_barrier(x) if jax.default_backend() == "cpu" else x
 
 
 class Corners(NamedTuple):
