@@ -27,9 +27,8 @@ IMAGE = (32, 32, 3)
 
 def contenders() -> list[Kernels]:
     """Each path at the device's default precision, and the first at the others too."""
-    if jax.default_backend() == "cpu":  # XLA's own convolution would take minutes.
-        paths = ["winograd", *(path for path in ACCELERATOR_PATHS if path != "grouped")]
-        return [Kernels(path, "float32") for path in paths]
+    if jax.default_backend() == "cpu":
+        return [Kernels(path, "float32") for path in ("winograd", *ACCELERATOR_PATHS)]
     others = {"float32", "bfloat16"} - {default_precision()}
     by_path = [Kernels(path, default_precision()) for path in ACCELERATOR_PATHS]
     return by_path + [Kernels(ACCELERATOR_PATHS[0], precision) for precision in sorted(others)]

@@ -15,7 +15,7 @@ from rdbp_jax.plan import Run
 from rdbp_jax.programs import Spread, chunk_program, stack
 from rdbp_jax.state import RunState
 
-ACCELERATOR_PATHS = ("matmul", "patches", "grouped")
+ACCELERATOR_PATHS = ("matmul", "patches")
 TIMING_SECONDS = 0.5
 
 

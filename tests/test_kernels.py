@@ -12,7 +12,7 @@ from rdbp_jax.models import PAU
 
 pytestmark = pytest.mark.usefixtures("strict_ranks")
 
-FAST = ["winograd", "matmul", "patches", "grouped"]
+FAST = ["winograd", "matmul", "patches"]
 
 
 def normal(*shape, seed=0):

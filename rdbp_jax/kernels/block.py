@@ -76,7 +76,7 @@ def _corners(x: jax.Array, kernel: jax.Array, path: str) -> Corners:
             return winograd.corners_5_rows(x, kernel)
     if path == "patches" and x.shape[-1] > FEW_CHANNELS:
         return corners_of(conv_as_product(x, kernel))
-    if path in ("grouped", "reference"):  # Under vmap, runs become the groups of one convolution.
+    if path == "reference":
         return corners_of(reference.conv(x, kernel))
     return folded.corners(x, kernel)
 

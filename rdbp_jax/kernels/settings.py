@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from rdbp_jax.errors import unknown_name
 
-PATHS = ("winograd", "matmul", "patches", "grouped", "reference")
+PATHS = ("winograd", "matmul", "patches", "reference")
 PRECISIONS = ("float32", "tf32", "bfloat16")
 
 
