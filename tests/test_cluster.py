@@ -1,38 +1,51 @@
 """Slurm jobs, on submitit's local executor."""
 
+import dataclasses
 import os
 import signal
-import subprocess
-import sys
+import time
+from pathlib import Path
 
-import psutil
+import jax
 import pytest
-from support import FLAGS, ROOT, metrics_files, tiny, wait_for_rows
+from support import ROOT, metrics_files, tiny
+
+from rdbp_jax import Method
 
 pytest.importorskip("submitit")
 
 
-def test_a_preempted_job_is_requeued_and_all_gather_in_one_workdir(small_run, easy_data, tmp_path):
+@pytest.fixture(autouse=True)
+def jobs_find_the_tests(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"), prepend=os.pathsep)
+    monkeypatch.chdir(tmp_path)
+
+
+@dataclasses.dataclass(frozen=True)
+class WarnsOnce(Method):
+    """Sends Slurm's warning to the job that first brings seed 1 to task 50."""
+
+    def end_task(self, state, net, data, ctx):
+        def warn(seed, task):
+            if (seed, task) == (1, 50) and not Path("warned").exists():
+                Path("warned").touch()
+                os.kill(os.getpid(), signal.SIGUSR2)
+                time.sleep(1)
+
+        jax.debug.callback(warn, ctx.seed, ctx.task)
+        return state, {}
+
+
+def preempted():
+    return tiny().add(warning=WarnsOnce())
+
+
+def test_a_preempted_job_is_requeued_and_all_gather_in_one_workdir(small_run, tmp_path):
     work = tmp_path / "on a cluster"
-    own = f"--config={ROOT}/tests/support.py:tiny", f"--data={easy_data}", f"--workdir={work}"
-    slurm = "--slurm=executor=local", "--slurm=jobs=2"
-    command = [sys.executable, ROOT / "experiments/main.py", *FLAGS, *own, *slurm, "--tasks=1500"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as submitter:
-        try:
-            wait_for_rows(submitter, work / "tiny/seed1/metrics.csv", 1)
-            [job] = [
-                child
-                for child in psutil.Process(submitter.pid).children(recursive=True)
-                if any(file.path.endswith("seed1/.lock") for file in child.open_files())
-            ]
-            os.kill(job.pid, signal.SIGUSR2)
-            out, _ = submitter.communicate(timeout=240)
-        finally:
-            submitter.kill()
-    assert submitter.returncode == 0 and "2 of 2" in out
+    table = small_run(preempted, tasks=100, workdir=work, slurm={"executor": "local", "jobs": 2})
     logs = "".join(file.read_text() for file in work.glob("slurm/*.out"))
     assert logs.count("Requeued job") == logs.count("Resuming") == 1 and "Going back" not in logs
-    small_run(tiny, tasks=1500)
+    assert len(table) == len(small_run(preempted, tasks=100)) == 200
     assert metrics_files(work) == metrics_files(tmp_path / "work")
 
 
@@ -42,6 +55,5 @@ def test_a_failed_job_is_named_with_its_log(small_run):
             raise ValueError("no licence on this node")
         return tiny()
 
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(ValueError, match=r"licence.*\.err"):
-        patch.setenv("PYTHONPATH", str(ROOT / "tests"), prepend=os.pathsep)
+    with pytest.raises(ValueError, match=r"licence.*\.err"):
         small_run(only_here, slurm={"executor": "local"})
