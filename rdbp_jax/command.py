@@ -61,5 +61,6 @@ def _flags_help(values: flags.FlagValues) -> str:
         shown = (
             f"--{name}" if default in (None, [], "") or default is False else f"--{name}={default}"
         )
-        lines.append(f"  {shown:<24} {values[name].help}")
+        text = values[name].help.partition(";\n")[0]  # absl adds a line to repeatable flags.
+        lines.append(f"  {shown:<24} {text}")
     return "\n".join(lines)
