@@ -7,7 +7,9 @@ import numpy as np
 from numpy.polynomial import polynomial
 
 TILE = 4  # Outputs, from 3 + r products where the direct way takes 4 r.
-POINTS = np.array([0, 1, -1, 2, -2, 0.5, -0.5])  # The last point of each set is infinity.
+# By r, besides infinity. For 3x3 these round less than half as much as the usual 0, ±1 and ±2, and
+# cost no more, since the transforms are dense products.
+POINTS = {3: (0, 0.625, -0.625, 1.5, -1.5), 5: (0, 1, -1, 2, -2, 0.5, -0.5)}
 
 
 class Transforms(NamedTuple):
@@ -28,7 +30,7 @@ class Transforms(NamedTuple):
 
 @functools.cache
 def transforms(taps: int) -> Transforms:
-    points = POINTS[: TILE + taps - 2]
+    points = np.array(POINTS[taps])
     others = [np.delete(points, i) for i in range(len(points))]
 
     def evaluation(size: int) -> np.ndarray:
