@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support import relative_error, worst_error
 
-from rdbp_jax import ConvNet, kernels, reludown, reludown_mirrored
+from rdbp_jax import ConvNet, crelu, kernels, reludown, reludown_mirrored
 from rdbp_jax.kernels.pooling import max_of_four
 from rdbp_jax.models import PAU
 
@@ -36,6 +36,7 @@ def with_gradients(function, *arguments):
         (jnp.tanh, 0.3, 3),
         (reludown_mirrored, 0.5, 10),
         (jnp.abs, 0.125, 1),
+        (crelu, 0.18, 5),
         (PAU(), 0.25, 4),
     ],
 )
@@ -77,17 +78,21 @@ def test_any_image_and_kernel_size(path, size, window):
 
 
 @pytest.mark.parametrize("path", FAST)
-@pytest.mark.parametrize(("pool_first", "size"), [(False, 3), (True, 5)])
-def test_ties_go_to_the_first_as_in_the_reference(path, pool_first, size):
+@pytest.mark.parametrize(
+    ("activation", "pool_first", "size"),
+    [(reludown, False, 3), (reludown, True, 5), (crelu, False, 5)],
+)
+def test_ties_go_to_the_first_as_in_the_reference(path, activation, pool_first, size):
     # Small whole numbers tie often. Winograd's rounding would split those ties, so there the
     # kernel is zero and all four corners tie.
     random = np.random.default_rng(0)
     x = np.float32(random.integers(0, 2, (3, 14, 14, 5)))
     kernel = np.float32(random.integers(0, 2, (size, size, 5, 4)))
     kernel *= path != "winograd"
-    block = functools.partial(kernels.conv_pool, activation=reludown, pool_first=pool_first)
+    bias = np.float32([1, 1, -30, -70])
+    block = functools.partial(kernels.conv_pool, activation=activation, pool_first=pool_first)
     actual, expected = (
-        with_gradients(functools.partial(block, path=p), x, kernel, np.ones(4, np.float32))
+        with_gradients(functools.partial(block, path=p), x, kernel, bias)
         for p in (path, "reference")
     )
     assert worst_error(actual, expected) < 1e-5
