@@ -99,7 +99,7 @@ class Context:
     def masked(self, logits: jax.Array) -> jax.Array:
         """Rules out the classes that the stream has not shown yet."""
         stream = self.stream
-        if stream.outputs == stream.classes_per_task:
+        if not stream.adds_classes:
             return logits
         shown = jnp.arange(stream.outputs) < stream.first_label(self.task) + stream.classes_per_task
         return jnp.where(shown[None], logits, MASKED_LOGIT)

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import numbers
+from collections.abc import Mapping
 from typing import Any
 
 from rdbp_jax.errors import require_positive, unknown_name
@@ -96,6 +97,13 @@ def choose_protocol(
         stream_kind(stream)
         changes["stream"] = stream
     return dataclasses.replace(PROTOCOLS[name], diagnostics=bool(diagnostics), **changes)
+
+
+def saved_protocol(manifest: Mapping[str, Any]) -> tuple[Protocol, Stream]:
+    """Those of a workdir. It is bound to no count of tasks, so the protocol has one."""
+    data, saved = manifest["data"], manifest["protocol"]
+    protocol = Protocol(saved["name"], 1, **saved["sizes"])
+    return protocol, protocol.stream_on(data["classes"], tuple(data["image_shape"]))
 
 
 def whole_number(name: str, value: Any, least: int = 1) -> int:

@@ -44,7 +44,7 @@ def score(
     for prefix, by_lag in zip(("", "validation_"), scores, strict=False):
         metrics[f"{prefix}plasticity"] = by_lag[0]
         metrics[f"{prefix}stability"] = by_lag.mean(where=in_window)
-        if stream.most_tasks:
+        if stream.adds_classes:
             metrics[f"{prefix}seen_accuracy"] = by_lag.mean(where=exists)
     return metrics
 

@@ -19,6 +19,7 @@ class Stream:
 
     keeps_head: ClassVar[bool] = False
     keeps_classes: ClassVar[bool] = False
+    adds_classes: ClassVar[bool] = False  # Each class has a logit of its own, masked until shown.
     stability_of: ClassVar[str] = "the ten tasks before it"
 
     @classmethod
@@ -93,7 +94,7 @@ class ClassIncremental(Stream):
 
     tasks: int = 1
 
-    keeps_head = True
+    keeps_head = adds_classes = True
     stability_of = "all earlier classes"
 
     @classmethod

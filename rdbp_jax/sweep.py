@@ -123,7 +123,7 @@ def _check(group: Group) -> None:
             f"the model of {name!r} cannot be run as in scoring ({error}). Give its __call__ a "
             "`train` argument that turns off dropout and the updates of running statistics"
         ) from error
-    if found < wanted or (found > wanted and group.stream.most_tasks):
+    if found < wanted or (found > wanted and group.stream.adds_classes):
         raise ValueError(
             f"the model of {name!r} has {found} logits, but the stream needs {wanted}: "
             "size its head by a field named `classes`, which is then set for you"

@@ -17,7 +17,7 @@ from rdbp_jax.data.scale import Scale
 from rdbp_jax.errors import unknown_name
 from rdbp_jax.extending import Recipe
 from rdbp_jax.learner import HEAD, Context, Learner, Net, Params
-from rdbp_jax.protocol import Protocol
+from rdbp_jax.protocol import saved_protocol
 from rdbp_jax.recipes import RESERVED_NAMES
 from rdbp_jax.state import RunState
 from rdbp_jax.store.checkpoints import Checkpoints, Damaged
@@ -90,9 +90,8 @@ class TrainedRun:
         In a class-incremental stream, that is whichever of all the classes seen.
         """
         labels = self.logits(images, task).argmax(-1)
-        return (self.classes.ravel() if self.context.stream.most_tasks else self.classes[task])[
-            labels
-        ]
+        choices = self.classes.ravel() if self.context.stream.adds_classes else self.classes[task]
+        return choices[labels]
 
     @functools.cached_property
     def _forward(self) -> Any:
@@ -151,10 +150,9 @@ def load(
         known = ", ".join(str(f.relative_to(folder)) for f in saved[:12]) or "none yet"
         raise ValueError(f"{own} holds no run: give the seed and swept values of one of {known}")
 
-    protocol = Protocol(manifest["protocol"]["name"], 1, **manifest["protocol"]["sizes"])
+    protocol, stream = saved_protocol(manifest)
     values = tuple((manifest["configs"][chosen.name] | cell).items())
     image_shape = tuple(manifest["data"]["image_shape"])
-    stream = protocol.stream_on(manifest["data"]["classes"], image_shape)
     group = Group(chosen, values, (), protocol, image_shape, stream)
     state = _last_state(own, group)
     rows = Table(own / METRICS).read()[: state.tasks]

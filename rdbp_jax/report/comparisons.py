@@ -65,7 +65,7 @@ def stability_by_lag(results: Results, systems: Sequence[str]) -> Figure:
             palette[system],
             marker="o",
         )
-    if not stream.most_tasks:
+    if not stream.adds_classes:
         axes.axhline(
             100 / stream.outputs, color="black", linestyle=":", linewidth=1, label="chance"
         )

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rdbp_jax.protocol import Protocol
+from rdbp_jax.protocol import saved_protocol
 from rdbp_jax.store.snapshots import read_arrays, snapshot_path, snapshot_tasks
 from rdbp_jax.store.table import Row
 from rdbp_jax.store.workdir import METRICS, TIMING, Manifest
-from rdbp_jax.streams import Stream, stream_kind
+from rdbp_jax.streams import Stream
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,10 +68,7 @@ class Results:
 
     @functools.cached_property
     def stream(self) -> Stream:
-        data, sizes = self.manifest["data"], self.manifest["protocol"]["sizes"]
-        kind = stream_kind(sizes.get("stream", Protocol.stream))
-        per_task = sizes.get("classes_per_task", Protocol.classes_per_task)
-        return kind.on_data(per_task, data["classes"], data["image_shape"])
+        return saved_protocol(self.manifest)[1]
 
     @functools.cached_property
     def tasks(self) -> int:
