@@ -1,4 +1,5 @@
 import functools
+import gc
 import os
 from unittest import mock
 
@@ -12,8 +13,14 @@ from support import SHARED, SMALL, easy_images, write_classes
 import rdbp_jax
 
 # The suite mostly waits for the compiler, and its programs are too small to repay tuning.
-QUICK_COMPILING = " --xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true"
-os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + QUICK_COMPILING
+QUICK_COMPILING = (
+    "--xla_backend_optimization_level=1",
+    "--xla_llvm_disable_expensive_passes=true",
+    "--xla_cpu_parallel_codegen_split_count=1",
+)
+os.environ["XLA_FLAGS"] = " ".join([os.environ.get("XLA_FLAGS", ""), *QUICK_COMPILING])
+# Tracing makes millions of objects that JAX's caches keep, and each collection walks them all.
+gc.set_threshold(100_000)
 
 # As the runner does. A GPU would otherwise compare TF32 products with float32 tolerances.
 jax.config.update("jax_default_matmul_precision", "float32")

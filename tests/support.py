@@ -85,9 +85,9 @@ def metrics_files(workdir):
     return files
 
 
-def chunk_text(config, diagnostics=True):
+def chunk_text(config):
     sizes = {k: v for k, v in SMALL.items() if k not in ("protocol", "seeds")}
-    protocol = choose_protocol("short", diagnostics=diagnostics, **sizes)
+    protocol = choose_protocol("short", **sizes)
     [run] = make_grid([config], protocol, [0], {}, {}).runs(protocol, (32, 32, 3))
     return ChunkProgram(run.group, Spread(), Kernels()).lower().as_text()
 

@@ -16,6 +16,7 @@ from rdbp_jax.programs import ChunkProgram
 from rdbp_jax.recipes import RECIPES
 
 TASKS, SECOND_SEED = 6, {"seeds": 1, "first_seed": 1}
+SLOW_PATH = "convolution("
 # So that what a method does rarely or faintly at its defaults shows within two tasks.
 ACTIVE = {
     "l2": {"weight_decay": 1e-3, "lr": 0.01},
@@ -112,14 +113,15 @@ def test_vmapped_with_every_float_swept_it_matches_its_solo_run_and_its_baseline
 
     placement = scheduler.Placement(workers=1, batch=2)
     monkeypatch.setattr(scheduler.Placement, "for_default_device", lambda: placement)
-    lower = mock.create_autospec(ChunkProgram.lower, side_effect=ChunkProgram.lower)
-    monkeypatch.setattr(ChunkProgram, "lower", lower)
+    programs, lower = [], ChunkProgram.lower
+    monkeypatch.setattr(ChunkProgram, "lower", lambda p: programs.append(lower(p)) or programs[-1])
     slow, batched = swept()
 
     np.testing.assert_allclose(batched, alone, atol=1e-4)
     assert not np.allclose(slow, alone, atol=1e-4, rtol=0)
     np.testing.assert_allclose(swept(**off)[1], simpler, atol=1e-4)
-    assert lower.call_count == 1
+    [program] = programs
+    assert SLOW_PATH not in program.as_text()
 
 
 def test_vmapped_diagnostics_match_those_of_a_solo_run(small_run, tmp_path, monkeypatch):
@@ -141,14 +143,14 @@ def test_diagnostics_leave_every_bit_of_the_state_unchanged(small_run, tmp_path)
         small_run("cbp", seeds=1, diagnostics=False)
 
 
-def test_no_convolution_falls_onto_the_slow_path(config):
-    # Diagnostics take most of the tracing, and see only the model and the optimizer's state.
-    diagnostics = config in ("rdbp", "rdbp_mirrored", "pau", "crelu", "upgd", "control_frozen")
-    assert "convolution(" not in chunk_text(find_config(config), diagnostics)
+# Diagnostics see only the model and the optimizer's state, so these stand for all the recipes.
+@pytest.mark.parametrize("name", ["pau", "crelu", "upgd", "control_frozen"])
+def test_diagnostics_put_no_convolution_onto_the_slow_path(name):
+    assert SLOW_PATH not in chunk_text(find_config(name))
 
 
 def test_the_check_for_convolutions_can_fail():
     def textbook(width=1.0):
         return Learner(ConvNet(width=width, kernel_path="reference"), optax.sgd(0.1))
 
-    assert "convolution(" in chunk_text(find_config(textbook))
+    assert SLOW_PATH in chunk_text(find_config(textbook))

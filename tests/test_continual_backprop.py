@@ -104,6 +104,6 @@ def test_a_step_without_a_reset_changes_nothing_even_beside_a_run_that_resets():
 
 
 def test_a_run_counts_its_resets(small_run):
-    table = small_run("cbp_tuned", tasks=9)
+    table = small_run("cbp_tuned", tasks=9, diagnostics=False)
     steps = 9 * 80 * 3 - 100
     assert (table.groupby("seed")["fc1/resets"].sum() == int(3e-4 * 16 * steps)).all()

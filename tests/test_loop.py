@@ -93,7 +93,7 @@ def frozen_trunk():
 
 
 def test_reset_starts_each_task_afresh(small_run, tmp_path):
-    small_run(["reset", "relu"], seeds=1, set={"lr": 0})
+    small_run(["reset", "relu"], seeds=1, set={"lr": 0}, diagnostics=False)
     reset, relu = (saved_arrays(tmp_path / "work" / c / "seed0", 3) for c in ("reset", "relu"))
     assert len(np.unique(reset["heads.kernel"], axis=0)) == 3 and not relu["heads.kernel"].any()
     assert (reset["carry.net.params.conv1.kernel"] != relu["carry.net.params.conv1.kernel"]).all()

@@ -50,7 +50,7 @@ def test_which_layers_have_coefficients(dense_only, layers):
 
 
 def test_each_layer_trains_its_own_coefficients(small_run, tmp_path):
-    small_run("pau")
+    small_run("pau", seeds=1, diagnostics=False)
     saved = saved_arrays(tmp_path / "work/pau/seed0", 3)
     for part, initial in zip(("numerator", "denominator"), relu_fit(), strict=True):
         trained = [saved[f"carry.net.params.{name}.activation.{part}"] for name in LAYERS[:5]]

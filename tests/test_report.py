@@ -13,6 +13,7 @@ from scipy import stats
 from support import ROOT, SMALL
 
 from rdbp_jax import cli
+from rdbp_jax.protocol import PROTOCOLS
 from rdbp_jax.recipes import FAMILIES
 from rdbp_jax.report.claims import judge_claims
 from rdbp_jax.report.curves import score_curves
@@ -29,6 +30,7 @@ LUCK = np.array([0.0, 0.1, -0.1, 0.05])
 def write_workdir(folder, scores, epochs=40, fingerprint="f", settings=None, label="made up"):
     """``scores`` maps a config to its plasticity, with a row a seed. NaN marks divergence."""
     folder.mkdir(parents=True)
+    sizes = PROTOCOLS["short"].identity | {"epochs": epochs}
     manifest = {
         "format": 1,
         "data": {
@@ -37,7 +39,7 @@ def write_workdir(folder, scores, epochs=40, fingerprint="f", settings=None, lab
             "image_shape": [32, 32, 3],
             "fingerprint": fingerprint,
         },
-        "protocol": {"name": "short", "label": "short", "sizes": {"epochs": epochs}},
+        "protocol": {"name": "short", "label": "short", "sizes": sizes},
         "set": settings or {},
         "configs": {name: {"lr": 0.01} for name in scores},
         "commands": [{"device": "cpu"}],

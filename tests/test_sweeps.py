@@ -1,6 +1,7 @@
 """Grids, validation, shards, the callback and the dry run."""
 
 import collections
+import functools
 import os
 import subprocess
 import sys
@@ -25,6 +26,7 @@ def test_a_sweep_compiles_once_and_a_cell_ignores_its_neighbours(
     def unshared(lr=0.1, decrease=0.5):
         return tiny(lr, decrease)
 
+    small_run = functools.partial(small_run, diagnostics=False)
     solo = small_run(tiny, seeds=5, set={"lr": 0.05, "decrease": 0.3}, workdir=tmp_path / "solo")
     monkeypatch.setattr(scheduler.Placement, "for_default_device", lambda: placement)
     compilations.clear()
@@ -81,6 +83,7 @@ def test_three_shards_cover_every_cell_exactly_once(small_run, tmp_path):
 def test_five_runs_are_sharded_and_their_checkpoints_move_between_device_counts(
     small_run, easy_data, tmp_path, devices, batch, shards
 ):
+    small_run = functools.partial(small_run, diagnostics=batch > 1)
     small_run(tiny, seeds=5, tasks=2)
     script = f"""
 from rdbp_jax import cli, programs, scheduler
@@ -96,6 +99,7 @@ cli.main()
     own = f"--config={ROOT}/tests/support.py:tiny", f"--data={easy_data}", "--workdir=work"
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu"}
     command = [sys.executable, "-c", script, *FLAGS, *own, "--seeds=5", "--tasks=5"]
+    command.append(f"--diagnostics={batch > 1}")
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert done.returncode == 0 and f"{devices} devices" in done.stdout, done.stderr
 

@@ -30,9 +30,9 @@ def test_the_fastest_path_is_recorded_and_kept_until_a_flag_overrides_it(
         ({"tasks": 5, "kernel_path": "matmul"}, "matmul"),
         ({"tasks": 6}, "matmul"),
     ]:
-        small_run(tiny, **flags)
+        small_run(tiny, diagnostics=False, **flags)
         assert (last_command(tmp_path / "work")["kernel_path"], len(timed)) == (expected, 2)
-    small_run(tiny, deterministic=True, workdir=tmp_path / "untimed")
+    small_run(tiny, diagnostics=False, deterministic=True, workdir=tmp_path / "untimed")
     assert (last_command(tmp_path / "untimed")["kernel_path"], len(timed)) == ("matmul", 2)
 
 

@@ -146,7 +146,8 @@ def _merged(workdir: Path, old: Manifest, new: Manifest) -> Manifest:
     for name in [] if changed else old["configs"].keys() & new["configs"].keys():
         was, now = old["configs"][name], new["configs"][name]
         # A parameter that a recipe has gained since is no change to the runs that lacked it.
-        changed += [f"{name}'s {d}" for d in differences(was, {k: now.get(k) for k in was})]
+        kept = {k: v for k, v in now.items() if k in was}
+        changed += [f"{name}'s {d}" for d in differences(was, kept)]
         if name in built_in(old) ^ built_in(new):
             changed.append(
                 f"{name} is {'built in' if name in built_in(new) else 'your own recipe'}"
