@@ -55,18 +55,9 @@ def crelu(x: ArrayLike) -> jax.Array:
 
 def is_non_decreasing(activation: Activation) -> bool:
     """Whether the activation is known to commute with max pooling. Unknown functions are not."""
-    return _is_one_of(activation, reludown, jax.nn.relu, jnp.tanh)
-
-
-def is_convex(activation: Activation) -> bool:
-    """Whether each of its outputs is known to be largest at the highest or the lowest input."""
-    return _is_one_of(activation, crelu, reludown_mirrored)
-
-
-def _is_one_of(activation: Activation, *known: Activation) -> bool:
     while isinstance(activation, functools.partial):
         activation = activation.func
-    return any(activation is function for function in known)
+    return any(activation is known for known in (reludown, jax.nn.relu, jnp.tanh))
 
 
 def _ramp(x: ArrayLike) -> jax.Array:

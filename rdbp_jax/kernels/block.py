@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from rdbp_jax.activations import Activation, is_convex
+from rdbp_jax.activations import Activation
 from rdbp_jax.kernels import folded, reference, winograd
 from rdbp_jax.kernels.general import conv_as_product
 from rdbp_jax.kernels.pooling import (
@@ -35,20 +35,17 @@ def conv_pool(
     never decreases. Any other activation whose gradient is costly, and whose outputs each depend
     on one input, can say so with a true attribute ``costly_elementwise``.
     """
-    path, convex = _checked(path, x, kernel), is_convex(activation)
+    path = _checked(path, x, kernel)
     with at_precision(x, kernel) as operands:
         if path == "reference":
             return reference.conv_pool(*operands, bias, activation)
-        values, arrange, to_nhwc = _corners(*operands, path, pool_first or convex)
+        values, arrange, to_nhwc = _corners(*operands, path, pool_first)
 
     def activated(value: jax.Array) -> jax.Array:
         return activation(value + jnp.expand_dims(bias, range(value.ndim - 1)))
 
     if pool_first:
         pooled = activated(arrange(max_of_four(*values)))
-    elif convex:
-        extremes = max_of_four(*values), -max_of_four(*(-value for value in values))
-        pooled = jnp.maximum(*(activated(arrange(extreme)) for extreme in extremes))
     elif getattr(activation, "costly_elementwise", False):
         # Activating the winner once more leaves the backward pass a quarter of the values.
         pooled = activated(arrange(pick(winner(*map(activated, values)), values)))
