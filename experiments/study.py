@@ -11,7 +11,7 @@ from absl import flags
 from rdbp_jax.command import command_line
 from rdbp_jax.errors import unknown_name
 
-STAGES = ("tuning", "search", "scoring", "streams", "costs")
+STAGES = ("tuning", "search", "scoring", "retest", "streams", "costs")
 SUMMARIES = Path(__file__).parents[1] / "docs" / "study"
 PAGE = SUMMARIES.with_name("results.md")
 

@@ -8,10 +8,20 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from rdbp_jax import Learner, Method, extends, recipes
-from rdbp_jax.activations import leaky_reludown
-from rdbp_jax.learner import Context, Net, Step
-from rdbp_jax.methods import Distillation, ElasticWeights
+from rdbp_jax import Learner, Method, extends, recipes, shrink_perturb
+from rdbp_jax.activations import Activation
+from rdbp_jax.learner import HEAD, Context, Net, Params, Step, cross_entropy
+from rdbp_jax.methods import ElasticWeights
+from rdbp_jax.models.layers import affine
+
+# Those that a convolution takes never decrease, since it pools first.
+ACTIVATIONS: dict[str, Activation] = {
+    "leaky_0.1": functools.partial(jax.nn.leaky_relu, negative_slope=0.1),
+    "leaky_0.7": functools.partial(jax.nn.leaky_relu, negative_slope=0.7),
+    "leaky_silu": lambda x: 0.2 * x + 0.8 * jax.nn.silu(4 * x) / 4,
+    "elu": jax.nn.elu,
+    "normed": lambda x: jax.nn.leaky_relu(jax.nn.standardize(x), 0.3),
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,29 +36,83 @@ class LabelSmoothing(Method):
         return self.share * (own.mean() - step.logits.mean())
 
 
-@extends(recipes.rdbp)
+@dataclasses.dataclass(frozen=True)
+class Decorrelation(Method):
+    """Penalise the mean squared correlation between the last hidden layer's units."""
+
+    weight: float
+
+    def extra_loss(self, state: Any, net: Net, step: Step, ctx: Context) -> jax.Array:
+        units = jax.nn.standardize(step.features["fc2"], axis=0, epsilon=1e-2)
+        correlations = units.T @ units / len(units)
+        return self.weight * jnp.square(correlations).mean(where=~jnp.eye(len(units.T), dtype=bool))
+
+
+@dataclasses.dataclass(frozen=True)
+class HeadDropout(Method):
+    """Replace the loss by that with ``rate`` of the head's inputs dropped."""
+
+    rate: float
+
+    def extra_loss(self, state: Any, net: Net, step: Step, ctx: Context) -> jax.Array:
+        features, labels = step.features["fc2"], step.batch.labels
+        kept = jax.random.bernoulli(ctx.key, 1 - self.rate, features.shape) / (1 - self.rate)
+        logits = affine(features * kept, **net.params[HEAD])
+        return cross_entropy(logits, labels) - cross_entropy(step.logits, labels)
+
+
+@dataclasses.dataclass(frozen=True)
+class SharpnessAware(Method):
+    """Replace the loss by that at ``radius`` uphill (Foret et al., ICLR 2021)."""
+
+    radius: float
+
+    def extra_loss(self, state: Any, net: Net, step: Step, ctx: Context) -> jax.Array:
+        def loss(params: Params) -> jax.Array:
+            logits, _ = ctx.forward(net._replace(params=params), step.batch.images)
+            return cross_entropy(logits, step.batch.labels)
+
+        uphill = jax.grad(loss)(jax.lax.stop_gradient(net.params))
+        scale = self.radius / (optax.tree.norm(uphill) + 1e-12)
+        moved = optax.tree.add_scale(net.params, scale, uphill)
+        return loss(moved) - cross_entropy(step.logits, step.batch.labels)
+
+
+@extends(recipes.rdbp_plus)
 def candidate(
-    weight_decay: float = 0.0,
-    ewc_strength: float = 0.0,
-    distil_weight: float = 0.0,
-    temperature: float = 2.0,
-    distil_tasks: int = 20,
     slope: float = 0.0,
+    distil_weight: float = 0.0,
+    weight_decay: float = 0.0,
+    noise: float = 0.0,
+    ewc_strength: float = 0.0,
     smoothing: float = 0.0,
+    decorrelation: float = 0.0,
+    dropout: float = 0.0,
+    sam_radius: float = 0.0,
+    dense: str = "",
+    conv: str = "",
     **base: Any,
 ) -> Learner:
-    learner = recipes.rdbp(**base)
-    if _is_on(slope):
-        activation = functools.partial(leaky_reludown, hinge=base["hinge"], slope=slope)
-        learner = learner.with_model(activation=activation, pool_first=True)
+    """At its defaults this is ``rdbp``."""
+    learner = recipes.rdbp_plus(slope, distil_weight, **base)
+    own = learner.model.activation
+    learner = learner.with_model(
+        activation=ACTIVATIONS.get(dense, own), conv_activation=ACTIVATIONS.get(conv, own)
+    )
     if _is_on(weight_decay):
         learner = learner.chain(before=optax.add_decayed_weights(weight_decay))
+    if _is_on(noise):
+        learner = learner.chain(after=shrink_perturb(optax.identity(), 0.0, noise))
     if _is_on(ewc_strength):
         learner = learner.add(ewc=ElasticWeights(ewc_strength))
-    if _is_on(distil_weight):
-        learner = learner.add(distil=Distillation(distil_weight, temperature, distil_tasks))
     if _is_on(smoothing):
         learner = learner.add(smoothing=LabelSmoothing(smoothing))
+    if _is_on(decorrelation):
+        learner = learner.add(decorrelation=Decorrelation(decorrelation))
+    if _is_on(dropout):
+        learner = learner.add(dropout=HeadDropout(dropout))
+    if _is_on(sam_radius):
+        learner = learner.add(sam=SharpnessAware(sam_radius))
     return learner
 
 

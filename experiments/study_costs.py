@@ -1,14 +1,16 @@
 """The time and the memory of each config of the leaderboard, at its chosen settings."""
 
+import functools
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import jax
 import pandas as pd
 from study_plan import Values
 from study_summaries import COSTS, Summaries, as_text
 
-from rdbp_jax import Learner, run
+from rdbp_jax import run
 from rdbp_jax.configs import find_config
 from rdbp_jax.extending import Recipe
 from rdbp_jax.memory import tree_bytes
@@ -48,12 +50,7 @@ def _extra_times(recipes: list[Recipe], plain: Recipe, data: str) -> dict[Recipe
 
 
 def _with_settings(config: str, values: Values) -> Recipe:
-    found = find_config(config)
-
-    def recipe(width: float = 1.0, speed: float = 1.0) -> Learner:
-        sizes = {k: v for k, v in {"width": width, "speed": speed}.items() if k in found.defaults}
-        return found.recipe(**values, **sizes)
-
+    recipe: Any = functools.partial(find_config(config).recipe, **values)
     recipe.__name__ = f"chosen_{config}"
     return recipe
 

@@ -62,10 +62,16 @@ def _jobs(summaries: Summaries, stages: Sequence[str]) -> Iterator[Job]:
                 yield Job(stage, config, grid_of(config), plan.TUNING_SEEDS, plan.TUNING_SIZES)
         elif stage == "search":
             for values in plan.SEARCH:
-                yield Job(stage, "candidate", [values], plan.TUNING_SEEDS, plan.TUNING_SIZES)
+                yield Job(stage, plan.CANDIDATE, [values], plan.TUNING_SEEDS, plan.TUNING_SIZES)
         elif stage == "scoring":
-            for config, values in [*summaries.entrants().items(), *plan.CONTROLS]:
+            for config, values in [
+                *summaries.entrants().items(),
+                *((c, {}) for c in plan.CONTROLS),
+            ]:
                 yield Job(stage, config, [values], plan.FRESH_SEEDS, {})
+        elif stage == "retest":
+            for config, values in summaries.retested().items():
+                yield Job(stage, config, [values], plan.RETEST_SEEDS, {})
         elif stage == "streams":
             for stream, configs in plan.STREAMS.items():
                 sizes: plan.Values = {"stream": stream, **plan.STREAM_SIZES}
@@ -91,7 +97,7 @@ def _try(job: Job, summaries: Summaries, data: str, workdir: Path) -> bool:
 
 def _train(job: Job, data: str, workdir: Path) -> Results:
     print(f"\n{job.stage}: {job.config} {' | '.join(map(as_text, job.settings))}", flush=True)
-    config: Any = candidate if job.stage == "search" else job.config
+    config: Any = candidate if job.config == plan.CANDIDATE else job.config
     run(
         config,
         data=data,

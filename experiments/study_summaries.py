@@ -33,6 +33,12 @@ def grid_of(config: str) -> list[Values]:
     return [plan.FIXED.get(config, {}) | {name: value} for value in values]
 
 
+def search_keys() -> list[tuple[str, str, Values]]:
+    """The stage, config and settings of the paper's RDBP, and then of each change to it."""
+    changes = (("search", plan.CANDIDATE, values) for values in plan.SEARCH)
+    return [("tuning", "rdbp", plan.PAPER_SETTING), *changes]
+
+
 @functools.lru_cache(1)
 def _parsed(file: bytes) -> pd.DataFrame:
     return pd.read_csv(io.BytesIO(file), dtype={"settings": str}).fillna({"settings": ""})
@@ -91,6 +97,23 @@ class Summaries:
         return {c: dict(sorted(v.items())) for c, v in changes.items()} | {
             c: {} for c in plan.UNTUNED
         }
+
+    def best_candidate(self) -> Values | None:
+        """The most plastic setting with half of RDBP's forgetting, once the search is complete."""
+        tried = search_keys()
+        if not all(self.has(*key, plan.TUNING_SEEDS) for key in tried):
+            return None
+        means = pd.DataFrame([self.scores(*key).mean(skipna=False) for key in tried])
+        forgetting = means["plasticity"] - means["stability"]
+        halving = means["plasticity"][forgetting <= forgetting[0] / 2]
+        return None if halving.empty else tried[halving.idxmax()][2]
+
+    def retested(self) -> dict[str, Values]:
+        """The search's best and the recipe that came of it, then the two that they must match."""
+        if (best := self.best_candidate()) is None:
+            return {}
+        rivals = {plan.MOST_PLASTIC: self.pick(plan.MOST_PLASTIC) or {}, "rdbp": {}}
+        return {plan.CANDIDATE: best, plan.SEARCHED: {}} | rivals
 
     def add(self, stage: str, results: Results, reused: bool = False) -> None:
         """Summarise finished runs. One that has a row already keeps it."""

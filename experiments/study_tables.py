@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 import pandas as pd
 import study_plan as plan
-from study_summaries import SCORES, Summaries, as_text, grid_of
+from study_summaries import SCORES, Summaries, as_text, grid_of, search_keys
 
-from rdbp_jax.configs import find_config
 from rdbp_jax.report.statistics import estimate
 
 MEASURES = [*SCORES, "forgetting"]
@@ -61,12 +60,11 @@ def tuning(summaries: Summaries) -> Iterator[dict[str, str]]:
 
 
 def search(summaries: Summaries) -> Iterator[dict[str, str]]:
-    paper = {"decrease": find_config("rdbp").defaults["decrease"]}
-    tried = [("tuning", "rdbp", paper), *(("search", "candidate", v) for v in plan.SEARCH)]
-    for stage, config, values in tried:
+    best = summaries.best_candidate()
+    for stage, config, values in search_keys():
         if len(found := measures(summaries, stage, config, values)):
             means = {k.capitalize(): f"{100 * v:.1f}" for k, v in found.mean(skipna=False).items()}
-            change = "none" if config == "rdbp" else as_text(values)
+            change = "none" if config == "rdbp" else as_text(values) + " ✓" * (values == best)
             yield {"Change to rdbp": change} | {
                 k: v.replace("nan", "diverged") for k, v in means.items()
             }
@@ -74,24 +72,31 @@ def search(summaries: Summaries) -> Iterator[dict[str, str]]:
 
 def controls(summaries: Summaries) -> Iterator[dict[str, str]]:
     paper = measures(summaries, "scoring", "rdbp", {})
-    for config, values in plan.CONTROLS:
-        if len(found := measures(summaries, "scoring", config, values)):
+    for config in plan.CONTROLS:
+        if len(found := measures(summaries, "scoring", config, {})):
             gains = _intervals(found - paper, "+z.1f")
             gains = {f"{k} - rdbp's": "" if config == "rdbp" else v for k, v in gains.items()}
             yield {"Config": config + _divergences(found)} | _intervals(found) | gains
 
 
 def target(summaries: Summaries) -> Iterator[dict[str, str]]:
-    """The searched recipe against the most plastic other config that stores no images, and RDBP."""
-    others = {c: v for c, v in ranking(summaries).items() if c not in plan.STORE_IMAGES}
-    if (own := others.pop(plan.SEARCHED, None)) is None or "rdbp" not in others:
-        return
-    best = max(others, key=lambda config: others[config]["plasticity"].fillna(0).mean())
-    paper = measures(summaries, "scoring", "rdbp", {})
-    for name, rival in {best: others[best], "rdbp, tuned": others["rdbp"], "rdbp": paper}.items():
-        share = own["forgetting"].mean() / rival["forgetting"].mean()
-        row = {f"{plan.SEARCHED} minus": name} | _intervals(own - rival, "+z.1f")
-        yield row | {"Share of its forgetting": f"{share:.0%}"}
+    """What came of the search, against the most plastic baseline and RDBP on the same seeds."""
+    retested = summaries.retested()
+    for stage, config in (("scoring", plan.SEARCHED), *(("retest", c) for c in list(retested)[:2])):
+        own, plastic, paper = (
+            measures(summaries, stage, name, retested.get(name, {}))
+            for name in (config, plan.MOST_PLASTIC, "rdbp")
+        )
+        if len(own) and len(plastic) and len(paper):
+            gain = estimate((own - plastic)["plasticity"]).text(form="+z.1f")
+            share = own["forgetting"].mean() / paper["forgetting"].mean()
+            yield {
+                "Recipe": config + _divergences(own),
+                "Seeds": f"{own.index.min()} to {own.index.max()}",
+                **_intervals(own),
+                f"Plasticity - {plan.MOST_PLASTIC}'s": gain,
+                "Share of rdbp's forgetting": f"{share:.0%}",
+            }
 
 
 def streams(summaries: Summaries) -> Iterator[dict[str, str]]:

@@ -48,7 +48,7 @@ def test_the_ranking_is_by_the_sum_with_stored_images_apart(tmp_path, monkeypatc
 
 
 def test_every_config_takes_part_and_none_is_tuned_on_a_seed_that_scores_it():
-    assert {*plan.GRIDS, *plan.UNTUNED, *dict(plan.CONTROLS)} == set(RECIPES)
+    assert {*plan.GRIDS, *plan.UNTUNED, *plan.CONTROLS} == set(RECIPES)
     assert {len(values) for _, values in plan.GRIDS.values()} == {3}
     runs = Summaries(study.SUMMARIES).runs()
     tuned = runs["stage"].isin(["tuning", "search"])
@@ -69,6 +69,25 @@ def test_a_pick_has_the_best_sum_and_a_diverged_seed_counts_against_it(tmp_path)
     assert summaries.pick("relu") == {"lr": 0.01} and summaries.entrants()["relu"] == {}
 
 
+def test_the_searchs_best_is_the_most_plastic_that_halves_the_forgetting(tmp_path, monkeypatch):
+    scores = {1: (0.9, 0.8), 2: (0.7, 0.7), 3: (0.8, 0.78), 4: (0.95, 0.95)}
+    monkeypatch.setattr(plan, "SEARCH", [{"n": n} for n in scores])
+    keys = {("search", "candidate", f"n={n}"): pair for n, pair in scores.items()}
+    keys = {("tuning", "rdbp", "decrease=0.15"): (0.7, 0.6)} | keys
+    rows = [(*key, seed, *pair) for key, pair in keys.items() for seed in (100, 101)]
+    table, summaries = pd.DataFrame(rows, columns=[*KEY, *SCORES]), Summaries(tmp_path)
+    summaries.write("runs.csv", table[:-1])
+    assert summaries.retested() == {}
+    table.loc[9, SCORES] = np.nan
+    summaries.write("runs.csv", table)
+    assert summaries.retested()["candidate"] == {"n": 3}
+
+
+def test_the_targets_rival_is_the_most_plastic_baseline():
+    ranked = study_tables.ranking(Summaries(study.SUMMARIES))
+    assert max(plan.GRIDS, key=lambda c: ranked[c]["plasticity"].mean()) == plan.MOST_PLASTIC
+
+
 @pytest.fixture
 def small_plan(monkeypatch):
     sizes = {name: value for name, value in SMALL.items() if name not in ("protocol", "seeds")}
@@ -81,7 +100,7 @@ def small_plan(monkeypatch):
         "TUNING_SIZES": {"validation_per_class": 2},
         "FRESH_SEEDS": range(2),
         "UNTUNED": ("rdbp",),
-        "CONTROLS": [("rdbp", {})],
+        "CONTROLS": ("rdbp",),
         "SEARCH": [],
         "STREAMS": {},
     }
