@@ -10,7 +10,7 @@ from typing import Any
 
 from absl import flags
 
-from rdbp_jax.errors import Interrupted, leave_now, unknown_name
+from rdbp_jax.errors import Interrupted, in_one_line, leave_now, unknown_name
 
 
 @contextlib.contextmanager
@@ -44,7 +44,7 @@ def command_line(
     except BrokenPipeError:
         os._exit(141)
     except (ValueError, OSError, MemoryError, flags.Error) as error:
-        sys.exit(f"error: {' '.join(str(error).split())}")
+        sys.exit(f"error: {in_one_line(error)}")
 
 
 def _parse(values: flags.FlagValues, arguments: Sequence[str]) -> list[str]:

@@ -4,10 +4,11 @@ import dataclasses
 import inspect
 import numbers
 import runpy
+import sys
 from pathlib import Path
 from typing import Any
 
-from rdbp_jax.errors import unknown_name
+from rdbp_jax.errors import USER_MODULE, unknown_name
 from rdbp_jax.extending import Recipe
 from rdbp_jax.recipes import RECIPES, RESERVED_NAMES
 
@@ -58,7 +59,10 @@ def find_config(config: str | Recipe) -> Config:
     path = Path(file).expanduser()
     if not path.is_file():
         raise ValueError(f"{path} does not exist: give a config as my_file.py:my_recipe")
-    names = runpy.run_path(str(path))
+    # As for a script, the files beside it can be imported. They come last, and so hide nothing.
+    if (folder := str(path.resolve().parent)) not in sys.path:
+        sys.path.append(folder)
+    names = runpy.run_path(str(path), run_name=USER_MODULE)
     if not callable(names.get(name)):
         raise unknown_name("recipe", name, (k for k, v in names.items() if inspect.isfunction(v)))
     return _named(names[name], name)

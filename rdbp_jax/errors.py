@@ -6,8 +6,11 @@ import numbers
 import os
 import signal
 import sys
+import traceback
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
+
+USER_MODULE = "<run_path>"  # The name under which a recipe's file runs.
 
 
 class Interrupted(KeyboardInterrupt):
@@ -16,6 +19,16 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, number: int) -> None:
         super().__init__(f"stopped by {signal.Signals(number).name}")
         self.number = number
+
+
+def in_one_line(error: BaseException) -> str:
+    """The message, and the last line of a recipe's own file that led to it."""
+    places = [
+        f" ({frame.f_code.co_filename}, line {line})"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if frame.f_globals.get("__name__") == USER_MODULE
+    ]
+    return " ".join(str(error).split()) + "".join(places[-1:])
 
 
 def leave_now(message: str, status: int) -> NoReturn:

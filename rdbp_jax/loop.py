@@ -6,17 +6,8 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from rdbp_jax.learner import (
-    HEAD,
-    Batch,
-    Context,
-    Method,
-    Metrics,
-    Net,
-    Params,
-    Step,
-    cross_entropy,
-)
+from rdbp_jax import hooks
+from rdbp_jax.learner import HEAD, Batch, Context, Metrics, Net, Params, Step, cross_entropy
 from rdbp_jax.protocol import Protocol
 from rdbp_jax.scoring import labelled, score
 from rdbp_jax.slicing import scan_groups, slice_size
@@ -51,11 +42,7 @@ class Span(NamedTuple):
 def start(ctx: Context) -> Carry:
     """A run before its first task."""
     net = ctx.learner.new_net(ctx.at(purpose="init").key, ctx.image_shape)
-    states = {
-        name: method.init(net, own.at(purpose=f"{own.purpose}/init"))
-        for name, method, own in _methods(ctx)
-    }
-    return Carry(net, states, jnp.zeros((), bool))
+    return Carry(net, hooks.init(net, ctx), jnp.zeros((), bool))
 
 
 def run_chunk(
@@ -96,8 +83,7 @@ def train_step(carry: Carry, data: Batch, rows: jax.Array, ctx: Context) -> tupl
         )
         logits = ctx.masked(logits)
         loss, step = cross_entropy(logits, batch.labels), Step(batch, logits, features, None)
-        for name, method, own in _methods(here, "/loss"):
-            loss += method.extra_loss(carry.methods[name], net._replace(params=params), step, own)
+        loss = hooks.add_losses(loss, carry.methods, net._replace(params=params), step, here)
         return loss * (len(logits) / len(rows)), (collections, (logits, features))
 
     def add_slice(so_far: tuple[Params, Any], part: jax.Array) -> tuple[Any, Any]:
@@ -114,9 +100,8 @@ def train_step(carry: Carry, data: Batch, rows: jax.Array, ctx: Context) -> tupl
     params = optax.tree.cast_like(optax.apply_updates(net.params, updates), net.params)
     net = Net(params, opt_state, collections)
 
-    step, states = Step(data.take(rows), logits, features, grads), {}
-    for name, method, own in _methods(ctx):
-        states[name], net = method.after_step(carry.methods[name], net, step, own)
+    step = Step(data.take(rows), logits, features, grads)
+    states, net = hooks.after_step(carry.methods, net, step, ctx)
     return carry._replace(net=net, methods=states), logits
 
 
@@ -130,27 +115,23 @@ def _run_task(
     ctx: Context,
     protocol: Protocol,
 ) -> tuple[Carry, Params, Metrics]:
-    net, states = carry.net, dict(carry.methods)
+    net, shapes = carry.net, hooks.shapes(carry.methods)
     if not ctx.stream.keeps_head:
         net = net._replace(params={**net.params, HEAD: optax.tree.zeros_like(net.params[HEAD])})
-    for name, method, own in _methods(ctx, "/start"):
-        states[name], net, data = method.start_task(states[name], net, data, own)
+    states, net, data = hooks.start_task(carry.methods, net, data, ctx)
     # After the hooks, so that an optimizer state which one of them renewed also learns the task.
     if dbp_states(net.opt_state):
         net = net._replace(opt_state=set_task(net.opt_state, ctx.task))
     net = net._replace(opt_state=set_noise_key(net.opt_state, ctx.at(purpose="noise").key))
 
     carry, curves = _train(carry._replace(net=net, methods=states), data, epochs, ctx, protocol)
-    net, states = carry.net, dict(carry.methods)
+    net = carry.net
     heads = _with_row(heads, slots[0], net.params[HEAD])
     metrics = score(net, tests, heads, slots, ctx, protocol.validation_per_class)
     metrics |= curves | {"train_loss": curves["epoch_loss"][epochs - 1]}
 
-    for name, method, own in _methods(ctx, "/end"):
-        states[name], reported = method.end_task(states[name], net, data, own)
-        if taken := sorted(reported.keys() & metrics.keys()):
-            raise ValueError(f"method {name!r} reports {taken}, which are taken: rename them")
-        metrics |= {key: jnp.asarray(value) for key, value in reported.items()}
+    states, metrics = hooks.end_task(carry.methods, net, data, metrics, ctx)
+    hooks.require_shapes(shapes, states)
 
     diverged = carry.diverged | ~jnp.isfinite(metrics["plasticity"] + metrics["train_loss"])
     return Carry(net, states, diverged), heads, metrics | {"diverged": diverged}
@@ -179,14 +160,6 @@ def _train(
     blank = dict.fromkeys(("epoch_loss", "epoch_accuracy"), jnp.zeros(protocol.epochs))
     (carry, _), curves = jax.lax.fori_loop(0, epochs, one_epoch, ((carry, jnp.int32(0)), blank))
     return carry, curves
-
-
-def _methods(ctx: Context, hook: str = "") -> list[tuple[str, Method, Context]]:
-    """Each method with a context whose keys no other method or hook shares."""
-    return [
-        (name, method, ctx.at(purpose=f"method/{name}{hook}"))
-        for name, method in ctx.learner.methods.items()
-    ]
 
 
 def _with_row(table: Any, index: jax.Array, row: Any) -> Any:

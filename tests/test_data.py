@@ -72,7 +72,7 @@ def spoil(change):
         (spoil(lambda x: x.astype(np.uint8)), r"3\.npy holds .* 8-bit pixels"),
         (spoil(lambda x: x.reshape(16, -1)), r"3\.npy has shape"),
         (spoil(lambda x: x[..., :30]), r"3\.npy holds 32x30x3"),
-        (spoil(lambda x: x[:11]), r"3\.npy has 11 .* --train_per_class=10 --test_per_class=1"),
+        (spoil(lambda x: x[:11]), r"3\.npy has 11 .* --train_per_class=9 --test_per_class=2"),
     ],
 )
 def test_a_bad_file_is_named(tmp_path, damage, message):

@@ -20,7 +20,7 @@ from rdbp_jax.report.curves import score_curves
 from rdbp_jax.report.figures import diagnostic_exhibits, score_exhibits
 from rdbp_jax.report.picks import find_sweeps, picks_notes
 from rdbp_jax.report.pooling import load
-from rdbp_jax.report.summary import summarise
+from rdbp_jax.report.summary import recurrence_notes, summarise
 from rdbp_jax.report.sweeps import sweep_heat_maps
 
 SYSTEMS = ["relu", "pau", "dbp", "generative_replay"]
@@ -139,6 +139,14 @@ def test_unfinished_and_diverged_runs_are_flagged_and_text_stays_text(tmp_path):
     )
     assert "| my_relu | 2 of 3 | 75.0 ± " in (folder / "report/summary.md").read_text()
     assert r"my\_relu & 2 of 3 & 75.0 $\pm$ " in (folder / "report/summary.tex").read_text()
+
+
+@pytest.mark.parametrize(("classes", "flagged"), [(21, True), (22, False)])
+def test_classes_that_recur_within_stabilitys_window_are_flagged(classes, flagged, tmp_path):
+    write_workdir(tmp_path / "work", {"relu": [np.full(4, 0.7)]})
+    results, _ = load([tmp_path / "work"])
+    results.manifest["data"]["classes"] = classes
+    assert ["every 10 tasks" in note for note in recurrence_notes(results)] == [True] * flagged
 
 
 def write_sweep(folder, validated):

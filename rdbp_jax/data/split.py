@@ -60,7 +60,8 @@ def choose_split(source: Source, train: int, test: int, given: Collection[str] =
             return Split(fitted["train_per_class"], fitted["test_per_class"], *own, note)
         fits = most_train, min(test, most_test)
     else:
-        few = min(test, max(1, most_train // 11))
+        # A quarter of a small class, since a handful of test images would score it too coarsely.
+        few = min(test, max(1, min(most_train // 4, 50), most_train // 11))
         fits = max(1, most_train - few), few
     short = trains.index(most_train) if train > most_train or not most_test else None
     short = own_tests.index(most_test) if short is None else short

@@ -79,6 +79,7 @@ def write_report(
     longest = max(len(run.metrics) for run in results.runs)
     if longest > results.tasks:
         notes.append(f"The runs have {results.tasks} to {longest} tasks so far.")
+    notes += tables.recurrence_notes(results)
     notes += [*divergences(results), *picks_notes(results, sweeps, pick_by)]
     picks = picks_table(results, sweeps)
 

@@ -1,12 +1,19 @@
 """How a run ends: a summary table and one plot."""
 
+import shlex
 from pathlib import Path
 
 from rdbp_jax.report.curves import score_curves
 from rdbp_jax.report.picks import few_enough, find_sweeps, picks_notes
 from rdbp_jax.report.results import Results
 from rdbp_jax.report.statistics import divergences
-from rdbp_jax.report.summary import caption, default_baseline, for_people, summarise
+from rdbp_jax.report.summary import (
+    caption,
+    default_baseline,
+    for_people,
+    recurrence_notes,
+    summarise,
+)
 from rdbp_jax.store.files import replacing
 from rdbp_jax.store.workdir import workdir_lock
 
@@ -24,5 +31,6 @@ def closing_words(results: Results, workdir: Path) -> str:
     width = max(map(len, ["system", *results.names]))
     rows = [f"{a:<{width}}  {b:>8}  {c:>12}  {d:>12}" for a, b, c, d in [table, *table.to_numpy()]]
     heading = f"\n{results.source}\n{caption(results)}:\n"
-    notes = [*divergences(results), *picks_notes(results, sweeps)]
-    return "\n".join([heading, *rows, *notes, f"\nPlot: {plot}"])
+    notes = [*recurrence_notes(results), *divergences(results), *picks_notes(results, sweeps)]
+    more = f"For every figure: rdbp-report {shlex.quote(str(workdir))}"
+    return "\n".join([heading, *rows, *notes, f"\nPlot: {plot}", more])

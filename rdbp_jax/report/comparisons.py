@@ -50,9 +50,8 @@ def paired_differences(results: Results, summary: Summary, baseline: str) -> Fig
 
 def stability_by_lag(results: Results, systems: Sequence[str]) -> Figure:
     stream, note = results.stream, _late_note(results, systems)
-    if not stream.keeps_head:
-        lap = results.manifest["data"]["classes"] // stream.classes_per_task
-        note += f" Classes recur every {lap} tasks, which flatters long lags."
+    if results.pass_length:
+        note += f" Classes recur every {results.pass_length} tasks, which flatters long lags."
     figure, [[axes]] = new_figure(1, 1, (7.5, 4.4), note)
     lags = [lag for lag in (1, 10, 100, 1000) if lag < results.tasks]
     tasks, palette = late_tasks(results), colours(results.names)

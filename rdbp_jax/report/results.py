@@ -70,6 +70,12 @@ class Results:
     def stream(self) -> Stream:
         return saved_protocol(self.manifest)[1]
 
+    @property
+    def pass_length(self) -> int | None:
+        """How many tasks show every class once, in a stream that then starts on them again."""
+        classes, stream = self.manifest["data"]["classes"], self.stream
+        return None if stream.keeps_head else classes // stream.classes_per_task
+
     @functools.cached_property
     def tasks(self) -> int:
         """How many tasks every run has reached."""

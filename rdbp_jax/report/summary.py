@@ -33,6 +33,13 @@ def caption(results: Results) -> str:
     return f"Test accuracy (%) over tasks {tasks[0]} to {tasks[-1]}, ± 95% interval over seeds"
 
 
+def recurrence_notes(results: Results) -> list[str]:
+    """With few classes, the tasks that stability scores have all been trained on again."""
+    if results.pass_length is None or results.pass_length > results.stream.window:
+        return []
+    return [f"Classes recur every {results.pass_length} tasks, which flatters stability."]
+
+
 def for_people(results: Results, summary: Summary, baseline: str) -> pd.DataFrame:
     def against(system: str, name: str, form: str = "+z.1f") -> str:
         return "-" if system == baseline else summary[system][name].text(form=form)
