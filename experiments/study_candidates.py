@@ -95,10 +95,8 @@ def candidate(
 ) -> Learner:
     """At its defaults this is ``rdbp``."""
     learner = recipes.rdbp_plus(slope, distil_weight, **base)
-    own = learner.model.activation
-    learner = learner.with_model(
-        activation=ACTIVATIONS.get(dense, own), conv_activation=ACTIVATIONS.get(conv, own)
-    )
+    named = ACTIVATIONS | {"": learner.model.activation}
+    learner = learner.with_model(activation=named[dense], conv_activation=named[conv])
     if _is_on(weight_decay):
         learner = learner.chain(before=optax.add_decayed_weights(weight_decay))
     if _is_on(noise):

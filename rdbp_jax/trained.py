@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ import numpy as np
 
 from rdbp_jax.configs import Config, find_config
 from rdbp_jax.data import PathLike
-from rdbp_jax.data.pixels import as_pixels, channels_last, decode, fit
+from rdbp_jax.data.new_images import as_inputs
 from rdbp_jax.data.scale import Scale
 from rdbp_jax.errors import unknown_name
 from rdbp_jax.extending import Recipe
@@ -79,7 +78,9 @@ class TrainedRun:
         """``images`` are image files, 8-bit pixels, or floats on the scale of the run's data."""
         net = self.state.carry.net._replace(params=self.params(task))
         stream, seed = self.context.stream, int(self.context.seed)
-        inputs = stream.view(self._inputs(images), seed, task % self.tasks)
+        inputs = stream.view(
+            as_inputs(images, self.image_shape, self.scale), seed, task % self.tasks
+        )
         with jax.default_matmul_precision("float32"):
             batches = np.array_split(inputs, range(BATCH, len(inputs), BATCH))
             return np.concatenate([self._forward(net, batch) for batch in batches])
@@ -99,32 +100,6 @@ class TrainedRun:
             return self.context.at(task=self.tasks - 1).forward(net, images)[0]
 
         return jax.jit(forward)
-
-    def _inputs(self, images: Any) -> np.ndarray:
-        height, width, channels = self.image_shape
-        images = [images] if isinstance(images, str | os.PathLike) else images
-        if len(images) == 0:
-            raise ValueError("there are no images to classify: give at least one")
-        if isinstance(images[0], str | os.PathLike):
-            images = [decode(Path(file).expanduser(), (height, width), file) for file in images]
-        images = np.asarray(images)
-        images = images[None] if images.ndim == 3 and images.shape[-1] in (1, 3, 4) else images
-        images = fit(as_pixels(channels_last(images, "images"), "images"), (height, width))
-        scale = self.scale if self.scale and self.scale.declared else None
-        if images.dtype == np.uint8:
-            if self.scale is None:
-                raise ValueError(
-                    f"the workdir has no {SCALE}, which pixels need: run its command once more"
-                )
-            images = images if channels == 3 else images[..., :3].mean(-1, keepdims=True)
-            scale = Scale(255, self.scale.mean)
-        if images.shape[1:] != self.image_shape or not np.isfinite(images).all():
-            raise ValueError(f"floats must be finite, and of shape [image, *{self.image_shape}]")
-        if scale:
-            return scale.apply(images)
-        if np.abs(images).max() > 2 or images.min() >= 0:
-            raise ValueError("these floats are not at the input scale: give 8-bit pixels or files")
-        return images.astype(np.float32)
 
 
 def load(

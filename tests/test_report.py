@@ -209,7 +209,7 @@ def test_bad_arguments_get_one_line(tmp_path, monkeypatch, arguments, message):
 def reproduced(easy_data, tmp_path_factory):
     """Enough of the systems to call for every figure."""
     workdir = tmp_path_factory.mktemp("reproduced")
-    flags = [f"--{name}={value}" for name, value in (SMALL | {"tasks": 12}).items()]
+    flags = [f"--{name}={value}" for name, value in (SMALL | {"tasks": 12, "epochs": 8}).items()]
     with pytest.MonkeyPatch.context() as patch:
         own = f"--data={easy_data}", f"--workdir={workdir}", f"--config={','.join(SYSTEMS)}"
         patch.setattr(sys, "argv", ["reproduce.py", *flags, *own, "--single_tasks=1"])

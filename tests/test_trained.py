@@ -58,7 +58,7 @@ def test_a_wrong_request_says_what_there_is(small_run, tmp_path):
 
 def test_a_workdir_of_format_1_loads_reports_and_resumes(small_run, tmp_path, monkeypatch):
     """Release 0.1.0 wrote it for `striped_images`, and ``five_tasks.csv`` in one go."""
-    shutil.unpack_archive(ROOT / "tests/fixtures/format1.tar.gz", tmp_path)
+    shutil.unpack_archive(ROOT / "tests/fixtures/format1.tar.gz", tmp_path, filter="data")
     monkeypatch.chdir(tmp_path)
     [workdir] = (tmp_path / "runs").iterdir()
     before, images = metrics_files(workdir), striped_images()
