@@ -17,6 +17,8 @@ QUICK_COMPILING = (
     "--xla_backend_optimization_level=1",
     "--xla_llvm_disable_expensive_passes=true",
     "--xla_cpu_parallel_codegen_split_count=1",
+    # A later XLA has no such flag, and would abort.
+    *["--xla_cpu_use_fusion_emitters=false"] * (jax.__version_info__ < (0, 11)),
 )
 os.environ["XLA_FLAGS"] = " ".join([os.environ.get("XLA_FLAGS", ""), *QUICK_COMPILING])
 # Tracing makes millions of objects that JAX's caches keep, and each collection walks them all.
