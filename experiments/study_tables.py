@@ -82,7 +82,11 @@ def controls(summaries: Summaries) -> Iterator[dict[str, str]]:
 def target(summaries: Summaries) -> Iterator[dict[str, str]]:
     """What came of the search, against the most plastic baseline and RDBP on the same seeds."""
     retested = summaries.retested()
-    for stage, config in (("scoring", plan.SEARCHED), *(("retest", c) for c in list(retested)[:2])):
+    for stage, config in (
+        ("scoring", plan.SEARCHED),
+        ("retest", plan.CANDIDATE),
+        ("retest", plan.SEARCHED),
+    ):
         own, plastic, paper = (
             measures(summaries, stage, name, retested.get(name, {}))
             for name in (config, plan.MOST_PLASTIC, "rdbp")

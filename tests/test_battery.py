@@ -144,7 +144,9 @@ def test_diagnostics_leave_every_bit_of_the_state_unchanged(small_run, tmp_path)
 
 
 # Diagnostics see only the model and the optimizer's state, so these stand for all the recipes.
-@pytest.mark.parametrize("name", ["pau", "crelu", "upgd", "control_frozen"])
+@pytest.mark.parametrize(
+    "name", ["rdbp", "rdbp_mirrored", "pau", "crelu", "upgd", "control_frozen"]
+)
 def test_diagnostics_put_no_convolution_onto_the_slow_path(name):
     assert SLOW_PATH not in chunk_text(find_config(name))
 
