@@ -1,27 +1,58 @@
 """The Padé Activation Unit (Molina et al., arXiv:1907.06732), of degrees 5 and 4."""
 
 import functools
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
+from jax.typing import ArrayLike
 
 # Out here the function is a line through 0 to within rounding, and x^5 would soon overflow.
 LINEAR_BEYOND = 2.0**22
+COEFFICIENTS = ("numerator", "denominator")
 
 
 class PAU(nn.Module):
-    """A trainable rational activation that starts as a fit to ReLU."""
+    """A rational activation that starts as a fit to ReLU.
+
+    Attributes:
+      trainable: whether the coefficients are parameters. They need a far smaller step than the
+        weights, which `with_coefficient_step` gives them.
+    """
+
+    trainable: bool = True
 
     costly_elementwise: ClassVar[bool] = True  # See `rdbp_jax.kernels.conv_pool`.
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        numerator = self.param("numerator", lambda _: jnp.asarray(relu_fit()[0]))
-        denominator = self.param("denominator", lambda _: jnp.asarray(relu_fit()[1]))
-        return rational(x, numerator, denominator)
+        numerator, denominator = (
+            self.param(name, lambda _, fit: jnp.asarray(fit), fit) if self.trainable else fit
+            for name, fit in zip(COEFFICIENTS, relu_fit(), strict=True)
+        )
+        return rational(x, jnp.asarray(numerator), jnp.asarray(denominator))
+
+
+def with_coefficient_step(
+    optimizer: optax.GradientTransformation, share: ArrayLike
+) -> optax.GradientTransformation:
+    """``optimizer``, with every PAU's coefficients taking only ``share`` of their step.
+
+    One coefficient acts on every unit of its layer, and multiplies up to the fifth power of the
+    input. At the weights' own step size, training therefore diverges.
+    """
+
+    def scaled(path: tuple[Any, ...], update: jax.Array) -> jax.Array:
+        return share * update if getattr(path[-1], "key", None) in COEFFICIENTS else update
+
+    def update(grads: optax.Updates, state: Any, params: Any = None, **extra: Any) -> Any:
+        updates, state = optimizer.update(grads, state, params, **extra)
+        return jax.tree.map_with_path(scaled, updates), state
+
+    return optax.GradientTransformationExtraArgs(optimizer.init, update)
 
 
 @jax.custom_jvp

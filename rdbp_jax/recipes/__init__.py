@@ -24,6 +24,7 @@ from rdbp_jax.recipes.paper import (
     dbp,
     generative_replay,
     pau,
+    pau_fixed,
     rdbp,
     rdbp_mirrored,
     relu,
@@ -41,6 +42,7 @@ FAMILIES: dict[str, tuple[Recipe, ...]] = {
         rdbp_mirrored,
         tanh,
         pau,
+        pau_fixed,
         reset,
         cbp,
         cbp_tuned,
@@ -62,5 +64,5 @@ FAMILIES: dict[str, tuple[Recipe, ...]] = {
     "Controls": (control_small_step, control_constant, control_frozen),
 }
 # The report judges the paper's claims by these names. A user's recipe may take any other.
-RESERVED_NAMES = [recipe.__name__ for recipe in FAMILIES["The paper's systems"]]
+RESERVED_NAMES = [r.__name__ for r in FAMILIES["The paper's systems"] if r is not pau_fixed]
 RECIPES = {recipe.__name__: recipe for family in FAMILIES.values() for recipe in family}

@@ -14,6 +14,7 @@ from rdbp_jax.extending import extends
 from rdbp_jax.learner import Learner
 from rdbp_jax.methods import ContinualBackprop, FreshNetwork, GenerativeReplay
 from rdbp_jax.models import LAYERS, PAU, ConvNet
+from rdbp_jax.models.pau import with_coefficient_step
 
 OPTIMIZERS = {"sgd": optax.sgd, "adam": optax.adam}
 
@@ -78,10 +79,22 @@ def tanh(**base: Any) -> Learner:
 
 
 @extends(relu)
-def pau(dense_only: bool = False, **base: Any) -> Learner:
-    """A trainable Padé activation in each hidden layer, or in the dense ones only."""
+def pau(dense_only: bool = False, *, coefficient_step: float = 0.001, **base: Any) -> Learner:
+    """A trainable Padé activation, whose coefficients take a share of the weights' step."""
+    require_non_negative(coefficient_step=coefficient_step)
+    learner = _with_pau(relu(**base), PAU(), dense_only)
+    return Learner(learner.model, with_coefficient_step(learner.optimizer, coefficient_step))
+
+
+@extends(relu)
+def pau_fixed(dense_only: bool = False, **base: Any) -> Learner:
+    """A Padé activation whose coefficients never train, as in the first author's code."""
+    return _with_pau(relu(**base), PAU(trainable=False), dense_only)
+
+
+def _with_pau(learner: Learner, activation: PAU, dense_only: bool) -> Learner:
     in_convolutions = jax.nn.relu if dense_only else None
-    return relu(**base).with_model(activation=PAU(), conv_activation=in_convolutions)
+    return learner.with_model(activation=activation, conv_activation=in_convolutions)
 
 
 @extends(relu)
