@@ -10,13 +10,14 @@ from typing import Any
 from absl import flags
 
 from rdbp_jax.cli import define_experiment_flags
-from rdbp_jax.command import command_line
+from rdbp_jax.command import command_line, define_list
 from rdbp_jax.protocol import PROTOCOLS, whole_number
 
 CONFIGS = (
     "relu",
     "tanh",
     "pau",
+    "pau_fixed",
     "reludown",
     "dbp",
     "rdbp",
@@ -28,10 +29,11 @@ CONFIGS = (
 )
 
 
-def reproduce(config: str, single_tasks: int, **settings: Any) -> None:
+def reproduce(config: list[str], single_tasks: int, **settings: Any) -> None:
     whole_number("single_tasks", single_tasks, least=0)
     from rdbp_jax import run
-    from rdbp_jax.store.workdir import SINGLE_TASK, read_manifest
+    from rdbp_jax.store.layout import SINGLE_TASK
+    from rdbp_jax.store.workdir import read_manifest
 
     metrics = run(config, **settings)
     workdir = Path(metrics.attrs["workdir"])
@@ -39,6 +41,7 @@ def reproduce(config: str, single_tasks: int, **settings: Any) -> None:
     if single_tasks and read_manifest(workdir)["protocol"]["sizes"]["epochs"] < epochs:
         tasks = min(single_tasks, int(metrics["task"].max()) + 1)
         settings.update(epochs=epochs, tasks=tasks, workdir=workdir / SINGLE_TASK)
+        settings["redo"] = [name for name in settings["redo"] if name == "reset"]
         print()
         run("reset", **settings)
 
@@ -48,7 +51,7 @@ def reproduce(config: str, single_tasks: int, **settings: Any) -> None:
 
 
 def define_flags(values: flags.FlagValues) -> None:
-    flags.DEFINE_string("config", ",".join(CONFIGS), "which systems", values)
+    define_list("config", CONFIGS, "which systems", values)
     define_experiment_flags(values)
     flags.DEFINE_integer("single_tasks", 20, "tasks a seed for that line", flag_values=values)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from absl import flags
 
-from rdbp_jax.command import command_line
+from rdbp_jax.command import command_line, define_list
 from rdbp_jax.errors import unknown_name
 
 STAGES = ("tuning", "search", "scoring", "retest", "streams", "costs")
@@ -24,6 +24,10 @@ def study(
     from study_summaries import Summaries
 
     saved = Summaries(Path(summaries).expanduser() if summaries else SUMMARIES)
+    from study_code import expire
+
+    for sentence in expire(saved):
+        print(sentence)
     if data is not None:
         import study_runs
 
@@ -42,7 +46,7 @@ def study(
 
 def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("data", None, "real images, with 200 or more a class", values)
-    flags.DEFINE_list("stages", list(STAGES), "which parts to run, in this order", values)
+    define_list("stages", STAGES, "which parts to run, in this order", values)
     flags.DEFINE_string("summaries", None, "a row a finished run; default: docs/study", values)
     flags.DEFINE_string("workdir", "runs/study", "for the runs themselves", values)
     flags.DEFINE_string("reuse", None, "a workdir of reproduce.py, to take runs from", values)

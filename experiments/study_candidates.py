@@ -96,7 +96,9 @@ def candidate(
     """At its defaults this is ``rdbp``."""
     learner = recipes.rdbp_plus(slope, distil_weight, **base)
     named = ACTIVATIONS | {"": learner.model.activation}
-    learner = learner.with_model(activation=named[dense], conv_activation=named[conv])
+    learner = learner.with_model(
+        activation=named[dense], conv_activation=named[conv], pool_first=True
+    )
     if _is_on(weight_decay):
         learner = learner.chain(before=optax.add_decayed_weights(weight_decay))
     if _is_on(noise):

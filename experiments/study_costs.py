@@ -25,10 +25,14 @@ TASKS, SEED = 40, 100
 
 def measure_costs(summaries: Summaries, data: str) -> None:
     """The configs take turns in one command, so that a busy spell slows them all alike."""
-    entrants: dict[str, Values] = summaries.entrants() | {"relu": {}}
-    table = pd.DataFrame({"config": list(entrants), "settings": map(as_text, entrants.values())})
-    if (saved := summaries.costs()) is not None and saved[list(table)].equals(table):
+    saved = summaries.costs()
+    known = {} if saved is None else dict(zip(saved["config"], saved["settings"], strict=True))
+    wanted: dict[str, Values] = summaries.entrants() | {"relu": {}}
+    missing = {c: values for c, values in wanted.items() if known.get(c) != as_text(values)}
+    if not missing:
         return
+    entrants: dict[str, Values] = missing | {"relu": {}}
+    table = pd.DataFrame({"config": list(entrants), "settings": map(as_text, entrants.values())})
     recipes = [_with_settings(config, values) for config, values in entrants.items()]
     # More configs than this would not take turns, so each batch has its own `relu`.
     plain, room = recipes[list(entrants).index("relu")], KEPT_PROGRAMS - 1
@@ -38,7 +42,8 @@ def measure_costs(summaries: Summaries, data: str) -> None:
         times |= _extra_times(others[start : start + room], plain, data)
     table["extra_time"] = [times[recipe] for recipe in recipes]
     table["bytes"] = [_state_bytes(recipe) for recipe in recipes]
-    summaries.write(COSTS, table.assign(device=jax.devices()[0].device_kind))
+    table = pd.concat([saved, table.assign(device=jax.devices()[0].device_kind)])
+    summaries.write(COSTS, table.drop_duplicates("config", keep="last"))
 
 
 def _extra_times(recipes: list[Recipe], plain: Recipe, data: str) -> dict[Recipe, float]:

@@ -22,7 +22,7 @@ REPLAY_WEIGHTS = (0.1, 0.3, 1.0)
 GRIDS: dict[str, tuple[str, tuple[float, ...]]] = {
     "relu": ("lr", STEPS),
     "tanh": ("lr", STEPS),
-    "pau": ("lr", (0.001, 0.003, 0.01)),
+    "pau": ("coefficient_step", (1e-4, 1e-3, 1e-2)),
     "reludown": ("hinge", (-3.0, -2.0, -1.0)),
     "dbp": ("decrease", DECREASES),
     "rdbp": ("decrease", DECREASES),
@@ -48,7 +48,7 @@ FIXED: dict[str, Values] = {"l2": {"lr": 0.01}, "shrink_perturb": {"weight_decay
 SEARCHED = "rdbp_plus"  # Its defaults are the best of the search's first 14 settings.
 PAPER_SETTING: Values = {"decrease": 0.15}  # Of `rdbp`, from which the search starts.
 CANDIDATE, MOST_PLASTIC = "candidate", "leaky_relu"
-UNTUNED = (SEARCHED, "generative_replay", "rdbp_generative_replay", "reset")
+UNTUNED = (SEARCHED, "generative_replay", "rdbp_generative_replay", "reset", "pau_fixed")
 CONTROLS = ("reludown", "control_small_step", "control_constant", "control_frozen", "rdbp")
 STORE_IMAGES = ("replay", "rdbp_replay")
 

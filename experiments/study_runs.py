@@ -1,21 +1,24 @@
 """Trains whatever the study's summaries still lack."""
 
+import dataclasses
+import functools
 import hashlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import filelock
+import study_code
 import study_plan as plan
-from study_candidates import candidate
 from study_summaries import Summaries, as_text, grid_of
 
 from rdbp_jax import run
 from rdbp_jax.data import Dataset, choose_split, open_source
 from rdbp_jax.protocol import PROTOCOLS
 from rdbp_jax.report.pooling import load
-from rdbp_jax.report.results import Results, read_run
-from rdbp_jax.store.workdir import conditions, read_manifest, run_folder
+from rdbp_jax.report.results import Results, read_results
+from rdbp_jax.store.files import Busy, locked
+from rdbp_jax.store.layout import run_folder
+from rdbp_jax.store.workdir import StaleResults, conditions, read_manifest
 
 SHORT = PROTOCOLS["short"]
 
@@ -43,8 +46,14 @@ def reuse(summaries: Summaries, workdir: Path) -> None:
     if conditions(results.manifest) != wanted or results.manifest["set"]:
         raise ValueError(f"{workdir} is not of these images under plain `short`: leave out --reuse")
     whole = [r for r in results.runs if len(r.metrics) == SHORT.tasks and not r.swept]
-    if runs := [run for run in whole if run.seed in plan.FRESH_SEEDS]:
-        summaries.add("scoring", Results(results.manifest, runs), reused=True)
+    saved = {run.config: run.computation for run in whole if run.computation.built_in}
+    current = [
+        config
+        for config, was in saved.items()
+        if not was.change_to(study_code.computation(summaries, "scoring", config, [""]))
+    ]
+    if runs := [run for run in whole if run.seed in plan.FRESH_SEEDS and run.config in current]:
+        _add(summaries, "scoring", Results(results.manifest, runs), reused=True)
 
 
 def train(summaries: Summaries, stages: Sequence[str], data: str, workdir: Path) -> bool:
@@ -86,20 +95,28 @@ def _is_done(job: Job, summaries: Summaries) -> bool:
 def _try(job: Job, summaries: Summaries, data: str, workdir: Path) -> bool:
     name = hashlib.sha256(repr(job).encode()).hexdigest()[:16]
     try:
-        with filelock.FileLock(workdir / "locks" / name, blocking=False):
+        with locked(workdir / "locks" / name, wait=False):
             if _is_done(job, summaries):
                 return False
-            summaries.add(job.stage, _train(job, data, workdir / job.stage))
+            _add(summaries, job.stage, _train(job, data, workdir / job.stage))
             return _is_done(job, summaries)
-    except filelock.Timeout:
+    except Busy:
         return False
+
+
+def _add(summaries: Summaries, stage: str, results: Results, reused: bool = False) -> None:
+    with summaries.lock():
+        for config in dict.fromkeys(one.config for one in results.runs):
+            settings = [as_text(one.swept) for one in results.runs if one.config == config]
+            study_code.record(summaries, stage, config, settings)
+        summaries.add(stage, results, reused)
 
 
 def _train(job: Job, data: str, workdir: Path) -> Results:
     print(f"\n{job.stage}: {job.config} {' | '.join(map(as_text, job.settings))}", flush=True)
-    config: Any = candidate if job.config == plan.CANDIDATE else job.config
-    run(
-        config,
+    command = functools.partial(
+        run,
+        study_code.config_of(job.config).recipe,
         data=data,
         protocol=SHORT.name,
         # Swept values, unlike set ones, let every config share a workdir.
@@ -110,6 +127,10 @@ def _train(job: Job, data: str, workdir: Path) -> Results:
         workdir=workdir,
         **job.sizes,
     )
+    try:
+        command()
+    except StaleResults:  # Its rows have expired, and the runs that they came from go too.
+        command(redo=job.config)
     cells = [sorted(values.items()) for values in job.settings]
     folders = [run_folder(workdir, job.config, cell, seed) for cell in cells for seed in job.seeds]
-    return Results(read_manifest(workdir), [read_run(folder) for folder in folders])
+    return dataclasses.replace(read_results(read_manifest(workdir), folders), commands=())

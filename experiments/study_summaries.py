@@ -1,5 +1,6 @@
 """The study's summaries: a row for each finished run, from which everything else follows."""
 
+import contextlib
 import functools
 import io
 import json
@@ -7,7 +8,6 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-import filelock
 import pandas as pd
 import study_plan as plan
 from study_plan import Values
@@ -15,9 +15,10 @@ from study_plan import Values
 from rdbp_jax.configs import find_config
 from rdbp_jax.report.results import Results
 from rdbp_jax.report.statistics import late_tasks, seed_means
-from rdbp_jax.store.files import replacing
+from rdbp_jax.store.files import locked, replacing
 
 RUNS, COSTS, DATA = "runs.csv", "costs.csv", "data.json"
+CODE, EXPIRED = "code.json", "expired.csv"
 KEY = ["stage", "config", "settings", "seed"]
 SCORES = ["plasticity", "stability"]
 VALIDATED_STAGES = ("tuning", "search")
@@ -66,8 +67,8 @@ class Summaries:
         path = self.folder / COSTS
         return pd.read_csv(path, keep_default_na=False) if path.exists() else None
 
-    def lock(self) -> filelock.BaseFileLock:
-        return filelock.FileLock(self.folder / ".lock")
+    def lock(self) -> contextlib.AbstractContextManager[None]:
+        return locked(self.folder / ".lock")
 
     def scores(self, stage: str, config: str, values: Values) -> pd.DataFrame:
         """With a row for each seed that has finished."""
@@ -116,7 +117,7 @@ class Summaries:
         return {plan.CANDIDATE: best, plan.SEARCHED: {}} | rivals
 
     def add(self, stage: str, results: Results, reused: bool = False) -> None:
-        """Summarise finished runs. One that has a row already keeps it."""
+        """Summarise finished runs, under the `lock`. One that has a row already keeps it."""
         prefix = "validation_" if stage in VALIDATED_STAGES else ""
         rows = []
         for system in results.names:
@@ -127,9 +128,8 @@ class Summaries:
                 key = dict(zip(KEY, (stage, run.config, as_text(run.swept), run.seed), strict=True))
                 scores = {name: by_seed[run.seed] for name, by_seed in means.items()}
                 rows.append(key | scores | {"reused": int(reused)})
-        with self.lock():
-            table = pd.DataFrame([*self.runs().to_dict("records"), *rows])
-            self.write(RUNS, table.drop_duplicates(KEY).sort_values(KEY))
+        table = pd.DataFrame([*self.runs().to_dict("records"), *rows])
+        self.write(RUNS, table.drop_duplicates(KEY).sort_values(KEY))
 
     def write(self, name: str, table: pd.DataFrame) -> None:
         with replacing(self.folder / name) as draft:

@@ -53,8 +53,14 @@ def crelu(x: ArrayLike) -> jax.Array:
     return _ramp(jnp.concatenate([x, jnp.negative(x)], axis=-1))
 
 
+class NonDecreasing(functools.partial):  # type: ignore[type-arg]
+    """An activation with its keywords, whose maker has checked that it never decreases."""
+
+
 def is_non_decreasing(activation: Activation) -> bool:
     """Whether the activation is known to commute with max pooling. Unknown functions are not."""
+    if isinstance(activation, NonDecreasing):
+        return True
     while isinstance(activation, functools.partial):
         activation = activation.func
     return any(activation is known for known in (reludown, jax.nn.relu, jnp.tanh))

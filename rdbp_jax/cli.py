@@ -6,7 +6,7 @@ from typing import Any
 
 from absl import flags
 
-from rdbp_jax.command import command_line
+from rdbp_jax.command import command_line, define_list
 from rdbp_jax.protocol import PROTOCOLS
 from rdbp_jax.streams import STREAMS
 
@@ -45,7 +45,8 @@ def _report_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("baseline", None, "the system to compare with; default: relu", values)
     flags.DEFINE_string("layer", None, "whose diagnostics to draw; default: fc1", values)
     flags.DEFINE_string("pick_by", "both", "of a sweep: plasticity, stability or both", values)
-    flags.DEFINE_list("at_tasks", [], "T1,T2,...: draw the nearest snapshots", values)
+    flags.DEFINE_integer("tasks", None, "report on only so many tasks", flag_values=values)
+    define_list("at_tasks", [], "T1,T2,...: draw the nearest snapshots", values)
 
 
 def define_experiment_flags(values: flags.FlagValues) -> None:
@@ -67,10 +68,11 @@ def define_experiment_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("kernel_path", None, "default: the fastest on the device", **own)
     flags.DEFINE_bool("deterministic", False, "the same bits on every run of a GPU", **own)
     flags.DEFINE_string("workdir", None, "the same command resumes; default: under runs/", **own)
+    define_list("redo", [], "CONFIG: set its results aside, and train it afresh", values)
 
 
 def _training_flags(values: flags.FlagValues) -> None:
-    flags.DEFINE_string("config", "rdbp", "NAME[,NAME...] or my_file.py:my_recipe", values)
+    define_list("config", ["rdbp"], "NAME[,NAME...] or my_file.py:my_recipe", values)
     define_experiment_flags(values)
     flags.DEFINE_string("stream", None, "default: task_incremental, the paper's", values)
     flags.DEFINE_integer("classes_per_task", None, "default: 2", flag_values=values)
@@ -86,7 +88,8 @@ def _assignments(flag: str, items: Sequence[str]) -> dict[str, str]:
     pairs: dict[str, str] = {}
     for item in items:
         name, equals, value = (part.strip() for part in item.partition("="))
-        if not (name and equals and value):
+        # An empty sbatch option removes one that would be set by default.
+        if not (name and equals and (value or flag == "slurm")):
             example = "jobs=4" if flag == "slurm" else "lr=0.03"
             raise ValueError(f"--{flag}={item} needs a name and a value, as in --{flag}={example}")
         if name in pairs:

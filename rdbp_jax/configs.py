@@ -3,16 +3,18 @@
 import dataclasses
 import inspect
 import numbers
-import runpy
-import sys
 from pathlib import Path
 from typing import Any
 
-from rdbp_jax.errors import USER_MODULE, unknown_name
+from rdbp_jax.errors import unknown_name
 from rdbp_jax.extending import Recipe
-from rdbp_jax.recipes import RECIPES, RESERVED_NAMES
+from rdbp_jax.protocol import Protocol
+from rdbp_jax.recipe_files import import_file
+from rdbp_jax.recipes import RECIPES
+from rdbp_jax.store.workdir import RESERVED_NAMES
 
 Value = bool | int | float | str
+PROTOCOL_RANGES = {"width": (0, 4), "speed": (1, 2)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +31,17 @@ class Config:
         """The parameters that can be set: those whose default is a number, a string or a bool."""
         parameters = inspect.signature(self.recipe).parameters.values()
         return {p.name: p.default for p in parameters if isinstance(p.default, Value)}
+
+    def values_under(self, protocol: Protocol) -> dict[str, Any]:
+        """The defaults, with the protocol's width and speed where the recipe means the same.
+
+        A width of 256 counts units, and a speed of 0.5 or 10 is not DBP's. Those stay as they are.
+        """
+        values = self.defaults
+        for name, (least, most) in PROTOCOL_RANGES.items():
+            if type(values.get(name)) in (int, float) and least <= values[name] <= most:
+                values[name] = getattr(protocol, name)
+        return values
 
     def convert(self, parameter: str, value: Any) -> Value:
         """``value``, which may be text from a flag, as the type of the parameter's default."""
@@ -59,10 +72,7 @@ def find_config(config: str | Recipe) -> Config:
     path = Path(file).expanduser()
     if not path.is_file():
         raise ValueError(f"{path} does not exist: give a config as my_file.py:my_recipe")
-    # As for a script, the files beside it can be imported. They come last, and so hide nothing.
-    if (folder := str(path.resolve().parent)) not in sys.path:
-        sys.path.append(folder)
-    names = runpy.run_path(str(path), run_name=USER_MODULE)
+    names = vars(import_file(path))
     if not callable(names.get(name)):
         raise unknown_name("recipe", name, (k for k, v in names.items() if inspect.isfunction(v)))
     return _named(names[name], name)

@@ -1,6 +1,7 @@
 """What a run prints: its header, its progress and its summary."""
 
 import collections
+import errno
 import math
 import sys
 import time
@@ -16,6 +17,7 @@ from rdbp_jax.terminal import shows_bars
 
 PLAIN_LINE_SECONDS = 10.0
 RECENT_TASKS = 25
+SHOWN_NAMES = 5
 
 
 class Console:
@@ -30,11 +32,19 @@ class Console:
         self._printed_at = -math.inf
 
     def say(self, text: str = "") -> None:
-        if not self._quiet:
+        if self._quiet:
+            return
+        try:
             tqdm.write(text, sys.stdout)
             sys.stdout.flush()
+        except OSError as error:
+            # A run whose terminal has been closed must still finish its tasks and save them.
+            if error.errno != errno.EIO:
+                raise
 
-    def header(self, manifest: Manifest, workdir: Path, device: str = "") -> None:
+    def header(
+        self, manifest: Manifest, workdir: Path, device: str = "", notes: Iterable[str] = ()
+    ) -> None:
         data, command = manifest["data"], manifest["commands"][0]
         sizes, seeds, sweep = manifest["protocol"]["sizes"], command["seeds"], command["sweep"]
         lines = [
@@ -54,6 +64,7 @@ class Console:
                 f"{data['classes']} classes of {data['label']}{order}; {shape}, mean "
                 f"{data['mean']:z.3f}, std {data['std']:.3f}, fingerprint {data['fingerprint']}",
             ),
+            *([("classes", _first_names(data["class_names"]))] if data["class_names"] else []),
             (
                 "split",
                 f"{split['train']}{held_out} + {split['test']} images a class, testing on "
@@ -68,6 +79,7 @@ class Console:
             ("device", device or f"{command['device']}{cores}, {kernels}"),
             *([("shard", command["shard"])] if command["shard"] else []),
             ("workdir", str(workdir)),
+            *(("note", note) for note in [*data.get("notes", ()), *notes]),
         ]
         self.say("\n".join(f"{name:<9} {text}" for name, text in lines) + "\n")
 
@@ -122,6 +134,10 @@ class Console:
     def end(self) -> None:
         if self._bar is not None:
             self._bar.close()
+
+
+def _first_names(names: list[str]) -> str:
+    return ", ".join(names[:SHOWN_NAMES]) + ", ..." * (len(names) > SHOWN_NAMES)
 
 
 def _parameters(values: dict[str, Any], sweep: dict[str, list[Any]]) -> str:

@@ -1,5 +1,6 @@
 """Errors that several parts of the package raise."""
 
+import contextlib
 import difflib
 import math
 import numbers
@@ -10,7 +11,7 @@ import traceback
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
-USER_MODULE = "<run_path>"  # The name under which a recipe's file runs.
+USER_PACKAGE = "_rdbp_user"  # A recipe's file, and those beside it, are imported under this prefix.
 
 
 class Interrupted(KeyboardInterrupt):
@@ -26,14 +27,15 @@ def in_one_line(error: BaseException) -> str:
     places = [
         f" ({frame.f_code.co_filename}, line {line})"
         for frame, line in traceback.walk_tb(error.__traceback__)
-        if frame.f_globals.get("__name__") == USER_MODULE
+        if frame.f_globals.get("__name__", "").startswith(USER_PACKAGE)
     ]
     return " ".join(str(error).split()) + "".join(places[-1:])
 
 
 def leave_now(message: str, status: int) -> NoReturn:
-    sys.stdout.flush()
-    print(message, file=sys.stderr, flush=True)
+    with contextlib.suppress(OSError):  # The terminal may be closed.
+        sys.stdout.flush()
+        print(message, file=sys.stderr, flush=True)
     # An ordinary exit would wait for any task that a thread is still training.
     os._exit(status)
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from rdbp_jax import memory
 from rdbp_jax.compile_cache import use_compile_cache
-from rdbp_jax.configs import find_config
+from rdbp_jax.configs import Config, find_config
 from rdbp_jax.console import Console
 from rdbp_jax.data import ClassOrder, Data, Dataset, PathLike, choose_split, open_source
 from rdbp_jax.data.cache import cache_root
@@ -17,8 +17,18 @@ from rdbp_jax.kernels import Kernels
 from rdbp_jax.manifest import describe_command
 from rdbp_jax.plan import Run, make_grid, parse_shard, shard_of
 from rdbp_jax.protocol import Protocol, choose_protocol, whole_number
+from rdbp_jax.provenance import describe, recipe_files, with_saved_cells
 from rdbp_jax.scheduler import Placement
-from rdbp_jax.store.workdir import Manifest, agreed_manifest, default_workdir, read_checksums
+from rdbp_jax.store.layout import run_folder
+from rdbp_jax.store.redo import Redo, starting_afresh
+from rdbp_jax.store.workdir import (
+    Manifest,
+    computations,
+    default_workdir,
+    manifest_for,
+    read_checksums,
+    with_configs,
+)
 from rdbp_jax.streams import PAPER_STREAM
 from rdbp_jax.tuning import choose_kernels
 
@@ -49,6 +59,7 @@ class Settings:
     set: Mapping[str, Any] | None
     sweep: Mapping[str, Sequence[Any]] | None
     workdir: PathLike | None
+    redo: str | Recipe | Sequence[str | Recipe]
     shard: str | None
     slurm: Mapping[str, Any] | None
     precision: str | None
@@ -64,14 +75,15 @@ class Experiment(NamedTuple):
     placement: Placement
     manifest: Manifest
     workdir: Path
+    redo: Redo
+    recipe_files: dict[str, dict[str, bytes]]  # By config: the user's code, to keep a copy of.
+    notes: list[str]
 
 
 def prepare(settings: Settings) -> Experiment:
     """Raises `ValueError` for anything that is wrong. The quick checks come before the data's."""
-    config = settings.config
-    if isinstance(config, str):
-        config = [name.strip() for name in config.split(",") if name.strip()]
-    configs = [find_config(one) for one in ([config] if callable(config) else config)]
+    configs = [find_config(one) for one in _listed(settings.config)]
+    redone = _redone(settings, configs)
     counts = ("tasks", "epochs", "batch_size", "train_per_class", "test_per_class")
     protocol = choose_protocol(
         settings.protocol or ("demo" if settings.data is None else "paper"),
@@ -91,7 +103,9 @@ def prepare(settings: Settings) -> Experiment:
 
     dataset = _open_dataset(settings, protocol, seeds)
     protocol = _fitted(protocol, dataset, settings)
-    runs = shard_of(grid.runs(protocol, dataset.image_shape, dataset.stream), *shard)
+    whole_grid = grid.runs(protocol, dataset.image_shape, dataset.stream)
+    by_config = {c.name: [run for run in whole_grid if run.config == c.name] for c in configs}
+    runs = shard_of(whole_grid, *shard)
     placement = Placement.for_default_device()
     trains_here = runs and settings.slurm is None  # A job has its own memory and device.
     if trains_here:
@@ -103,7 +117,23 @@ def prepare(settings: Settings) -> Experiment:
 
     given = settings.workdir
     workdir = Path(given).expanduser() if given else default_workdir(described(kernels))
-    commands = agreed_manifest(workdir, described(kernels) | {"commands": []})["commands"]
+    saved = manifest_for(workdir, described(kernels))
+    earlier_code, commands = (computations(saved), saved["commands"]) if saved else ({}, [])
+    code, notes = {}, []
+    for name, own in by_config.items():
+        now = dataclasses.replace(describe(own, grid.parameters[name]), redone=name in redone)
+        was = None if name in redone else earlier_code.get(name)
+        code[name] = with_saved_cells(now, was, own[0].group, workdir) if was else now
+        if was and not (was.user_source or was.built_in):
+            notes.append(
+                f"The results of {name} were saved without a record of its code, and are taken to "
+                f"be from today's. If you have edited it since, add --redo={name}."
+            )
+    redo = {
+        name: [run_folder(workdir, name, run.swept, run.seed) for run in by_config[name]]
+        for name in redone
+    }
+    starting_afresh(workdir, with_configs(described(kernels), code), redo, protocol.tasks)
     dataset.expect(read_checksums(workdir))
     use_compile_cache(cache_root(settings.cache_dir))
     if trains_here:
@@ -111,7 +141,30 @@ def prepare(settings: Settings) -> Experiment:
         spread = placement.spread(sum(run.group == runs[0].group for run in runs))
         kernels = choose_kernels(kernels, earlier, runs[0], spread, Console(settings.quiet).say)
     placement = placement._replace(kernels=kernels)
-    return Experiment(runs, protocol.tasks, dataset, placement, described(kernels), workdir)
+    manifest = with_configs(described(kernels), code)
+    files = {name: recipe_files(own[0].group) for name, own in by_config.items()}
+    return Experiment(
+        runs, protocol.tasks, dataset, placement, manifest, workdir, redo, files, notes
+    )
+
+
+def _listed(configs: str | Recipe | Sequence[str | Recipe]) -> Sequence[str | Recipe]:
+    if isinstance(configs, str):
+        return [name.strip() for name in configs.split(",") if name.strip()]
+    return [configs] if callable(configs) else configs
+
+
+def _redone(settings: Settings, configs: Sequence[Config]) -> list[str]:
+    """The names that ``redo`` gives, which may be written as in ``config``."""
+    given = (getattr(one, "__name__", str(one)) for one in _listed(settings.redo or ()))
+    names = [name.rpartition(":")[2] for name in given]
+    known = [config.name for config in configs]
+    if unknown := [name for name in names if name not in known]:
+        raise ValueError(
+            f"--redo names {unknown[0]}, but this command trains only {', '.join(known)}: "
+            "give it to --config too"
+        )
+    return names
 
 
 def _open_dataset(settings: Settings, protocol: Protocol, seeds: range) -> Dataset:

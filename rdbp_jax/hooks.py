@@ -37,6 +37,10 @@ def add_losses(loss: jax.Array, states: States, net: Net, step: Step, ctx: Conte
     return loss
 
 
+def losses_allow_slices(ctx: Context) -> bool:
+    return all(hasattr(m.extra_loss, "mean_over_rows") for m in ctx.learner.methods.values())
+
+
 def after_step(states: States, net: Net, step: Step, ctx: Context) -> tuple[States, Net]:
     after, shapes_before = {}, shapes(states)
     for name, method, own in _methods(ctx):

@@ -10,14 +10,15 @@ The model contract. A model is a Flax linen module that maps NHWC images to two 
 - It may keep other collections, such as ``batch_stats``, and draw random numbers, as dropout does.
   It must then take one of `MODE_FLAGS`, in ``__call__`` or as a field: scoring allows neither.
 - It may have a ``slice_size``. The loop then works through a batch that many images at a time,
-  which gives the same gradient as long as the images of a batch do not interact.
+  which gives the same gradient as long as the images of a batch do not interact. It does so only
+  if every method's ``extra_loss`` is marked `mean_over_rows`.
 """
 
 import dataclasses
 import inspect
 import zlib
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 import flax.linen as nn
 import jax
@@ -27,6 +28,7 @@ from flax.traverse_util import flatten_dict
 from jax.typing import ArrayLike
 
 from rdbp_jax.kernels.general import own_convolutions
+from rdbp_jax.models import ConvNet
 from rdbp_jax.streams import PAPER_STREAM, Stream
 
 HEAD = "head"
@@ -39,6 +41,7 @@ MODE_FLAGS |= dict.fromkeys(("deterministic", "use_running_average"), False)
 
 Params = dict[str, Any]
 Metrics = dict[str, jax.Array]
+Hook = TypeVar("Hook", bound=Callable[..., Any])
 
 
 class Net(NamedTuple):
@@ -115,6 +118,16 @@ class Context:
         return dataclasses.replace(self, **changes)
 
 
+def mean_over_rows(extra_loss: Hook) -> Hook:
+    """Marks an ``extra_loss`` whose value on a batch is the mean of its values on any slices.
+
+    A CPU can then train on one cache-sized slice at a time. Leave the mark off a loss that draws
+    random numbers, or in which the rows interact: an unmarked loss always sees the whole batch.
+    """
+    extra_loss.mean_over_rows = True  # type: ignore[attr-defined]
+    return extra_loss
+
+
 @dataclasses.dataclass(frozen=True)
 class Method:
     """Hooks into the training loop. Subclass it as a frozen dataclass of hyperparameters.
@@ -131,8 +144,9 @@ class Method:
         """Change the network or the training rows before the task's first step."""
         return state, net, data
 
+    @mean_over_rows
     def extra_loss(self, state: Any, net: Net, step: Step, ctx: Context) -> ArrayLike:
-        """A term for the loss. It is averaged over a batch's slices, so take means over rows."""
+        """A term that is added to the batch's mean cross-entropy."""
         return 0.0
 
     def after_step(self, state: Any, net: Net, step: Step, ctx: Context) -> tuple[Any, Net]:
@@ -158,6 +172,9 @@ class Learner:
 
     def with_model(self, **fields: Any) -> "Learner":
         """A copy whose model has other values in these fields."""
+        # That a ConvNet may pool first was said of its earlier activation.
+        if fields.keys() & {"activation", "conv_activation"} and isinstance(self.model, ConvNet):
+            fields = {"pool_first": None} | fields
         return dataclasses.replace(self, model=self.model.clone(**fields))
 
     def chain(

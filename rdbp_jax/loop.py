@@ -60,7 +60,7 @@ def run_chunk(
     def one_task(index: jax.Array, carry: Carry, heads: Params) -> tuple[Carry, Params, Metrics]:
         now = ctx.at(task=span.first + index)
         train = labelled(chunk.train[index], ctx.stream.first_label(now.task))
-        return _run_task(carry, train, chunk.tests, heads, slots[index], span.epochs, now, protocol)
+        return run_task(carry, train, chunk.tests, heads, slots[index], span.epochs, now, protocol)
 
     def advance(index: jax.Array, state: tuple[Carry, Params, Metrics]) -> Any:
         carry, heads, metrics = one_task(index, *state[:2])
@@ -70,6 +70,26 @@ def run_chunk(
     blank = jax.tree.map(lambda x: jnp.zeros((len(slots), *x.shape), x.dtype), shapes)
     carry, heads, metrics = jax.lax.fori_loop(0, count, advance, (carry, chunk.heads, blank))
     return carry, jax.tree.map(lambda x: x[slots[:, 0]], heads), metrics
+
+
+def without_keys(carry: Carry) -> Carry:
+    """``carry`` with each typed random key as its raw numbers, which NumPy and Orbax can hold."""
+    return jax.tree.map(lambda x: jax.random.key_data(x) if _is_key(x) else x, carry)
+
+
+def with_keys(carry: Carry, like: Carry) -> Carry:
+    """Undo `without_keys`. ``like`` has the types that `start` gave."""
+
+    def typed(raw: jax.Array, wanted: Any) -> jax.Array:
+        if not _is_key(wanted):
+            return raw
+        return jax.random.wrap_key_data(raw, impl=jax.random.key_impl(jnp.zeros((), wanted.dtype)))
+
+    return jax.tree.map(typed, carry, like)
+
+
+def _is_key(leaf: Any) -> bool:
+    return hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
 def train_step(carry: Carry, data: Batch, rows: jax.Array, ctx: Context) -> tuple[Carry, jax.Array]:
@@ -93,9 +113,8 @@ def train_step(carry: Carry, data: Batch, rows: jax.Array, ctx: Context) -> tupl
         return (optax.tree.add(so_far[0], grads), collections), outputs
 
     nothing_yet = optax.tree.zeros_like(net.params), net.collections
-    (grads, collections), (logits, features) = scan_groups(
-        add_slice, nothing_yet, rows, slice_size(learner.model, len(rows))
-    )
+    size = slice_size(learner.model, len(rows)) if hooks.losses_allow_slices(ctx) else len(rows)
+    (grads, collections), (logits, features) = scan_groups(add_slice, nothing_yet, rows, size)
     updates, opt_state = learner.optimizer.update(grads, net.opt_state, net.params)
     params = optax.tree.cast_like(optax.apply_updates(net.params, updates), net.params)
     net = Net(params, opt_state, collections)
@@ -105,7 +124,7 @@ def train_step(carry: Carry, data: Batch, rows: jax.Array, ctx: Context) -> tupl
     return carry._replace(net=net, methods=states), logits
 
 
-def _run_task(
+def run_task(
     carry: Carry,
     data: Batch,
     tests: jax.Array,
@@ -115,6 +134,7 @@ def _run_task(
     ctx: Context,
     protocol: Protocol,
 ) -> tuple[Carry, Params, Metrics]:
+    """Train and score one task. ``slots`` says where each scored task's tests and head lie."""
     net, shapes = carry.net, hooks.shapes(carry.methods)
     if not ctx.stream.keeps_head:
         net = net._replace(params={**net.params, HEAD: optax.tree.zeros_like(net.params[HEAD])})

@@ -10,7 +10,6 @@ import jax
 
 from rdbp_jax.plan import Grid
 from rdbp_jax.protocol import Protocol
-from rdbp_jax.recipes import RESERVED_NAMES
 from rdbp_jax.scheduler import Placement
 from rdbp_jax.store.workdir import FORMAT, Manifest
 
@@ -42,7 +41,6 @@ def describe_command(
         **({"precision": "bfloat16"} if placement.kernels.precision == "bfloat16" else {}),
         "set": grid.settings,
         "configs": grid.parameters,
-        "built_in": sorted({c.name for c, _ in grid.cells if c.built_in} - {*RESERVED_NAMES}),
         "commands": [command],
     }
 

@@ -11,9 +11,9 @@ from rdbp_jax.configs import Config, Value
 from rdbp_jax.errors import unknown_name
 from rdbp_jax.loop import Carry
 from rdbp_jax.protocol import Protocol
-from rdbp_jax.store.workdir import RESERVED_COLUMNS
+from rdbp_jax.store.layout import RESERVED_COLUMNS
 from rdbp_jax.streams import PAPER_STREAM, Stream
-from rdbp_jax.sweep import Columns, Group, first_carry
+from rdbp_jax.sweep import Columns, Group, Traces, first_carry, source_of
 
 MOST_RUNS = 20_000
 
@@ -54,16 +54,20 @@ class Grid:
         # The loop does not depend on the number of tasks, so a longer run reuses its compilation.
         per_task = dataclasses.replace(protocol, tasks=1)
         runs: list[Run] = []
+        sources = {config: source_of(config, stream) for config in dict(self.cells)}
+        traces: Traces = {}
         checked: set[tuple[Config, tuple[str, Value]]] = set()
         for config, swept in self.cells:
             values = self.parameters[config.name] | dict(swept)
-            group = Group(config, tuple(values.items()), (), per_task, image_shape, stream)
+            code = sources[config].user, sources[config].ours
+            group = Group(config, tuple(values.items()), (), per_task, image_shape, stream, code)
             group.context(group.any_columns())
             # Building the model takes longer, so it is done for each value and not each cell.
             if not swept or not checked.issuperset((config, item) for item in swept):
                 group.check()
                 checked.update((config, item) for item in swept)
-            group = group.tracing([name for name, value in swept if isinstance(value, float)])
+            floats = [name for name, value in swept if isinstance(value, float)]
+            group = group.tracing(floats, traces)
             runs += (Run(group, swept, seed) for seed in self.seeds)
         return runs
 
@@ -85,8 +89,7 @@ def make_grid(
     grid = Grid([], seeds, {}, {})
     for config in configs:
         given = {k: config.convert(k, v) for k, v in settings.items() if k in config.defaults}
-        from_protocol = {"width": protocol.width, "speed": protocol.speed}
-        values = {k: from_protocol.get(k, v) for k, v in config.defaults.items()} | given
+        values = config.values_under(protocol) | given
         grid.settings.update(given)
         grid.parameters[config.name] = values
         axes = [

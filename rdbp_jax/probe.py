@@ -20,6 +20,7 @@ from rdbp_jax.programs import Spread, chunk_program
 from rdbp_jax.recorder import CHECKPOINT_SECONDS, Recorder
 from rdbp_jax.scheduler import Scheduler
 from rdbp_jax.state import RunState
+from rdbp_jax.store.redo import starting_afresh
 from rdbp_jax.store.snapshots import is_snapshot_task
 from rdbp_jax.sweep import Group
 from rdbp_jax.workers import Outcome, Workers
@@ -39,10 +40,14 @@ class Cost(NamedTuple):
 
 def estimate(experiment: Experiment, console: Console, started: float) -> pd.DataFrame:
     """A row a cell. ``attrs`` has the whole command's ``seconds``, ``memory`` and ``disk``."""
-    runs, tasks, dataset, placement, manifest, workdir = experiment
+    runs, tasks, dataset, placement, manifest, workdir, redo, *_ = experiment
     seconds = time.monotonic() - started
     console.header(manifest, workdir)
-    left = {run: tasks - Recorder(workdir, run, dataset, tasks).done for run in runs}
+    afresh = starting_afresh(workdir, manifest, redo, tasks)
+    left = {
+        run: tasks - (0 if run.config in afresh else Recorder(workdir, run, dataset, tasks).done)
+        for run in runs
+    }
     unfinished = [run for run in runs if left[run]]
     workers = min(placement.workers, len(unfinished))
     by_group = collections.defaultdict(list)

@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from rdbp_jax import loop
 from rdbp_jax.kernels import Kernels, using
 from rdbp_jax.learner import HEAD, RUN_AXIS
-from rdbp_jax.sweep import KEPT_PROGRAMS, Columns, Group, carry_shapes
+from rdbp_jax.sweep import KEPT_PROGRAMS, Group, carry_shapes
 
 DEVICE_AXIS = "devices"
 
@@ -61,11 +60,8 @@ class ChunkProgram:
     def lower(self) -> jax.stages.Lowered:
         group, layout, spread = self._group, self._group.layout, self._spread
 
-        def run_chunk(
-            carry: loop.Carry, chunk: loop.Chunk, columns: Columns, span: loop.Span
-        ) -> Any:
-            ctx = group.context(columns).at(batched=spread.each > 1)
-            return loop.run_chunk(carry, chunk, span, ctx, group.protocol)
+        def run_chunk(*arguments: Any) -> Any:
+            return group.run_chunk(*arguments, batched=spread.each > 1)  # type: ignore[misc]
 
         def by_run(x: Any) -> jax.ShapeDtypeStruct:
             return jax.ShapeDtypeStruct((spread.runs, *x.shape), x.dtype, sharding=spread.sharding)

@@ -1,21 +1,31 @@
 """Keeps one run's folder in step with its training, and finds where the run can go on."""
 
+import contextlib
 import math
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Self
 
-import filelock
 import numpy as np
 
 from rdbp_jax.data import Dataset
 from rdbp_jax.plan import Run
 from rdbp_jax.state import RunState
 from rdbp_jax.store.checkpoints import Checkpoints, Damaged
+from rdbp_jax.store.files import Busy, locked
+from rdbp_jax.store.layout import (
+    ALL_CLASSES,
+    CHECKPOINTS,
+    LOCK,
+    METRICS,
+    SCORES,
+    TIMING,
+    run_folder,
+    saved_tasks,
+)
 from rdbp_jax.store.snapshots import is_snapshot_task, snapshot_path, write_arrays
-from rdbp_jax.store.table import Row, Table
-from rdbp_jax.store.workdir import ALL_CLASSES, METRICS, SCORES, TIMING, run_folder
+from rdbp_jax.store.table import Row, Table, unreadable
 from rdbp_jax.sweep import carry_shapes
 
 # A minute, less room for the chunk under way and for the saves of the other runs.
@@ -30,39 +40,45 @@ class Recorder:
         self._run = run
         self._dataset = dataset
         self._tasks = tasks
-        self._lock = filelock.FileLock(self.folder / ".lock", blocking=False)
+        self._lock = contextlib.ExitStack()
         self._metrics = Table(self.folder / METRICS)
         self._timing = Table(self.folder / TIMING)
-        self._checkpoints = Checkpoints(self.folder / "checkpoints")
+        self._checkpoints = Checkpoints(self.folder / CHECKPOINTS)
         self._unwritten: list[tuple[Row, Row]] = []
         self._unsaved: RunState | None = None
-        self.done = min(tasks, max(self._checkpoints.steps(), default=0))
+        self.done = min(tasks, saved_tasks(self.folder))
         self.repeated_tasks = 0  # That an earlier process had trained past its last checkpoint.
         self._saved_at = time.monotonic()
 
     def __enter__(self) -> Self:
         self.folder.mkdir(parents=True, exist_ok=True)
         try:
-            self._lock.acquire()
-        except filelock.Timeout:
+            self._lock.enter_context(locked(self.folder / LOCK, wait=False))
+        except Busy:
             raise ValueError(
                 f"another process is training {self.folder}: wait for it, or choose other seeds"
             ) from None
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._lock.release()
+        self._lock.close()
 
     def resume(self, say: Callable[[str], None]) -> RunState | None:
         """The state to train on from, or ``None`` if the run has all its tasks already."""
         tasks = self._tasks
-        rows, steps = len(self._metrics.read()), self._checkpoints.steps()
+        rows, steps = len(self._metrics.read_every_task()), self._checkpoints.steps()
+        # Rows are always written before their checkpoint, so no crash leaves it ahead of them.
+        if steps and steps[0] > rows:
+            raise unreadable(
+                self._metrics.path, f"{steps[0]} tasks are saved, but it has rows for {rows}"
+            )
         # Equal counts: the run ended cleanly. No checkpoint: the user has cleared them away.
         if rows > tasks or (rows == tasks and not steps):
             self.done = tasks
             return None
-        state = self._last_good_state([step for step in steps if step <= rows], say)
-        if state is None and (rows or any(steps)):
+        # Before its first row, a run's code may still change, and its initial state with it.
+        state = self._last_good_state(steps, say) if rows else None
+        if state is None and rows:
             raise ValueError(
                 f"{self.folder} has no usable checkpoint for its {rows} rows of metrics: "
                 "move that folder away to train the run again"

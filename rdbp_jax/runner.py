@@ -14,8 +14,8 @@ from rdbp_jax.experiment import Settings, prepare
 from rdbp_jax.extending import Recipe
 from rdbp_jax.probe import estimate
 from rdbp_jax.report.closing import closing_words
-from rdbp_jax.report.results import Results, read_run
-from rdbp_jax.store.workdir import RESERVED_COLUMNS, run_folder
+from rdbp_jax.report.results import read_results
+from rdbp_jax.store.layout import RESERVED_COLUMNS, run_folder
 from rdbp_jax.training import Callback, train
 
 
@@ -43,6 +43,7 @@ def run(
     set: Mapping[str, Any] | None = None,
     sweep: Mapping[str, Sequence[Any]] | None = None,
     workdir: PathLike | None = None,
+    redo: str | Recipe | Sequence[str | Recipe] = (),
     shard: str | None = None,
     slurm: Mapping[str, Any] | None = None,
     precision: str | None = None,
@@ -54,7 +55,8 @@ def run(
 ) -> pd.DataFrame:
     """Train, or resume, what the command line would. Each argument is the flag of that name.
 
-    ``config`` also takes recipe functions, and ``set``, ``sweep`` and ``slurm`` are dicts.
+    ``config`` and ``redo`` also take recipe functions,
+    and ``set``, ``sweep`` and ``slurm`` are dicts.
     ``data`` also takes ``(images, labels)``, or two such pairs for training and testing.
     ``callback`` gets each chunk's new rows as a table. After a crash, some come a second time.
 
@@ -87,7 +89,7 @@ def run(
         else:
             train(experiment, console, callback)
         folders = (run_folder(folder, one.config, one.swept, one.seed) for one in runs)
-        results = Results(experiment.manifest, [read_run(f, experiment.tasks) for f in folders])
+        results = read_results(experiment.manifest, folders, experiment.tasks)
         console.say(closing_words(results, folder))
         table = results.table()
     table.attrs["workdir"] = str(folder)

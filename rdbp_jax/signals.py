@@ -1,4 +1,4 @@
-"""Turns Ctrl-C, SIGTERM and a scheduler's warning into a request to stop at the next boundary."""
+"""Turns the signals that would end the process into a request to stop at the next boundary."""
 
 import contextlib
 import signal
@@ -7,6 +7,8 @@ from collections.abc import Iterator
 
 # Slurm, through submitit, and Grid Engine send this shortly before they kill a job.
 LAST_WARNING = getattr(signal, "SIGUSR2", None)
+HANG_UP = getattr(signal, "SIGHUP", None)  # The terminal was closed.
+CTRL_BREAK = getattr(signal, "SIGBREAK", None)  # On Windows.
 
 
 @contextlib.contextmanager
@@ -15,9 +17,11 @@ def stop_requests() -> Iterator[list[int]]:
     received: list[int] = []
     # Python lets only the main thread handle signals.
     handled = threading.current_thread() is threading.main_thread()
+    # Under nohup, a run must outlive its terminal.
+    hang_up = HANG_UP if HANG_UP and signal.getsignal(HANG_UP) != signal.SIG_IGN else None
     earlier = {
         number: signal.signal(number, lambda number, _: received.append(number))
-        for number in (signal.SIGINT, signal.SIGTERM, LAST_WARNING)
+        for number in (signal.SIGINT, signal.SIGTERM, LAST_WARNING, hang_up, CTRL_BREAK)
         if handled and number
     }
     try:

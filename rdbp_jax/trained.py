@@ -16,22 +16,25 @@ from rdbp_jax.data.scale import Scale
 from rdbp_jax.errors import unknown_name
 from rdbp_jax.extending import Recipe
 from rdbp_jax.learner import HEAD, Context, Learner, Net, Params
+from rdbp_jax.plan import Grid, Run
 from rdbp_jax.protocol import saved_protocol
-from rdbp_jax.recipes import RESERVED_NAMES
+from rdbp_jax.provenance import describe
 from rdbp_jax.state import RunState
 from rdbp_jax.store.checkpoints import Checkpoints, Damaged
-from rdbp_jax.store.snapshots import read_arrays
-from rdbp_jax.store.table import Row, Table
-from rdbp_jax.store.workdir import (
+from rdbp_jax.store.computations import Computation
+from rdbp_jax.store.layout import (
     ALL_CLASSES,
-    METRICS,
+    CHECKPOINTS,
+    RECIPE_FILES,
     SCALE,
-    Manifest,
-    built_in,
-    read_manifest,
+    has_results,
+    metrics_file,
     run_folder,
     run_folders,
 )
+from rdbp_jax.store.snapshots import read_arrays
+from rdbp_jax.store.table import Row, Table
+from rdbp_jax.store.workdir import Manifest, computation, read_manifest
 from rdbp_jax.sweep import Group, carry_shapes
 
 BATCH = 256
@@ -118,7 +121,7 @@ def load(
     if unknown := [name for name in swept if name not in chosen.defaults]:
         raise unknown_name(f"{chosen.name} parameter", unknown[0], chosen.defaults)
     cell = {name: chosen.convert(name, swept[name]) for name in sorted(swept)}
-    saved = [f for f in run_folders(folder, manifest) if f.is_relative_to(folder / chosen.name)]
+    saved = list(filter(has_results, run_folders(folder, chosen.name)))
     seed = min((int(f.name[4:]) for f in saved), default=0) if seed is None else seed
     own = run_folder(folder, chosen.name, cell.items(), seed)
     if own not in saved:
@@ -126,11 +129,14 @@ def load(
         raise ValueError(f"{own} holds no run: give the seed and swept values of one of {known}")
 
     protocol, stream = saved_protocol(manifest)
-    values = tuple((manifest["configs"][chosen.name] | cell).items())
-    image_shape = tuple(manifest["data"]["image_shape"])
-    group = Group(chosen, values, (), protocol, image_shape, stream)
+    was, image_shape = computation(manifest, chosen.name), tuple(manifest["data"]["image_shape"])
+    kept = {name: value for name, value in was.parameters.items() if name in chosen.defaults}
+    grid = Grid([(chosen, tuple(cell.items()))], [seed], {}, {chosen.name: kept})
+    [run] = grid.runs(protocol, image_shape, stream)
+    _require_same_code(run, was, folder)
+    group = dataclasses.replace(run.group, fixed=tuple((kept | cell).items()), traced=())
     state = _last_state(own, group)
-    rows = Table(own / METRICS).read()[: state.tasks]
+    rows = Table(metrics_file(own)).read_every_task()[: state.tasks]
     has_scale = (folder / SCALE).exists()
     return TrainedRun(
         group.context(group.columns(seed, {})),
@@ -139,6 +145,17 @@ def load(
         manifest["data"].get("class_names"),
         Scale(**read_arrays(folder / SCALE)) if has_scale else None,  # type: ignore[arg-type]
     )
+
+
+def _require_same_code(run: Run, was: Computation, workdir: Path) -> None:
+    # Our corrections are to training, and leave a saved network as it was.
+    now = dataclasses.replace(describe([run], was.parameters), corrections=was.corrections)
+    if change := was.change_to(now):
+        copy = f"give the copy in {workdir / run.config / RECIPE_FILES}, " * (not was.built_in)
+        raise ValueError(
+            f"{run.config} has changed since it made its results in {workdir} ({change}): "
+            f"undo that, {copy}or train it afresh with --redo={run.config}"
+        )
 
 
 def _classes(row: Row) -> list[str]:
@@ -151,7 +168,7 @@ def _config(manifest: Manifest, given: str | Recipe | None) -> Config:
         raise ValueError(f"the workdir holds {', '.join(names)}: name one as config")
     given = given or names[0]
     # A workdir never says which file to execute.
-    if given in names and given not in (*RESERVED_NAMES, *built_in(manifest)):
+    if given in names and not computation(manifest, str(given)).built_in:
         raise ValueError(f"{given} is your own recipe: give it, or 'my_file.py:{given}', as config")
     config = find_config(given)
     if config.name not in names:
@@ -160,7 +177,7 @@ def _config(manifest: Manifest, given: str | Recipe | None) -> Config:
 
 
 def _last_state(folder: Path, group: Group) -> RunState:
-    checkpoints = Checkpoints(folder / "checkpoints")
+    checkpoints = Checkpoints(folder / CHECKPOINTS)
     step = next(iter(checkpoints.steps()), 0)
     if not step:
         raise ValueError(f"{folder} has no checkpoint of a trained network: run its command again")

@@ -14,11 +14,13 @@ from rdbp_jax.errors import Interrupted
 from rdbp_jax.experiment import Experiment
 from rdbp_jax.plan import Run
 from rdbp_jax.recorder import Recorder
-from rdbp_jax.report.results import as_table
+from rdbp_jax.report.runs import as_table
 from rdbp_jax.scheduler import Scheduler
 from rdbp_jax.signals import LAST_WARNING, stop_requests
 from rdbp_jax.state import RunState
-from rdbp_jax.store.workdir import EXAMPLES, SCALE, add_checksums, join_workdir
+from rdbp_jax.store.layout import EXAMPLES, SCALE
+from rdbp_jax.store.redo import make_way
+from rdbp_jax.store.workdir import add_checksums, join_workdir
 from rdbp_jax.sweep import KEPT_PROGRAMS, Group
 from rdbp_jax.workers import Workers
 
@@ -32,14 +34,15 @@ Callback = Callable[[pd.DataFrame], object]
 
 def train(experiment: Experiment, console: Console, callback: Callback | None = None) -> None:
     """Bring every run to the last task, a wave of as many as fit in memory at a time."""
-    runs, tasks, dataset, placement, manifest, workdir = experiment
+    runs, tasks, dataset, placement, manifest, workdir, *_ = experiment
     _allow_open_files(len(runs))
+    notes = begin_afresh(experiment)
     with contextlib.ExitStack() as held:
         recorders = {
             run: held.enter_context(Recorder(workdir, run, dataset, tasks)) for run in runs
         }
         join(experiment)
-        console.header(manifest, workdir)
+        console.header(manifest, workdir, notes=notes)
         held.callback(console.end)
         trained = False
         for states in _waves(recorders, placement.wave, console):
@@ -51,12 +54,19 @@ def train(experiment: Experiment, console: Console, callback: Callback | None = 
             console.say("Every run is finished already. A larger --tasks extends them.")
 
 
+def begin_afresh(experiment: Experiment) -> list[str]:
+    """Carry out ``--redo``. Returns all that the user should be told before training."""
+    places = make_way(experiment.workdir, experiment.manifest, experiment.redo, experiment.tasks)
+    moved = (f"The earlier results of {name} are set aside in {to}." for name, to in places.items())
+    return [*experiment.notes, *moved]
+
+
 def join(experiment: Experiment) -> None:
     """Create the workdir, or add this command to it."""
     dataset = experiment.dataset
     scale = {name: np.asarray(value) for name, value in dataset.scale._asdict().items()}
     files = {EXAMPLES: {"images": dataset.examples()}, SCALE: scale}
-    join_workdir(experiment.workdir, experiment.manifest, files)
+    join_workdir(experiment.workdir, experiment.manifest, files, experiment.recipe_files)
 
 
 def _waves(
@@ -86,7 +96,7 @@ def _train_wave(
     console: Console,
     callback: Callback | None,
 ) -> None:
-    _, tasks, dataset, placement, _, _ = experiment
+    _, tasks, dataset, placement, *_ = experiment
     scheduler = Scheduler({run: state.tasks for run, state in states.items()}, tasks, placement)
     workers = Workers(dataset, states, tasks, placement)
     if placement.workers == 1:  # An accelerator would stand idle while each group compiled.
@@ -120,7 +130,7 @@ def _train_wave(
                 ]
                 console.advance(metrics.values(), seconds or 0)
                 if callback:
-                    callback(as_table(rows))
+                    callback(as_table(rows, dict(job.runs[0].swept)))
     if signals:
         raise Interrupted(max(signals, key=lambda number: number == LAST_WARNING))
 

@@ -8,6 +8,7 @@ from support import FLAGS, ROOT, metrics_files, wait_for_rows
 
 from rdbp_jax import cli
 from rdbp_jax.recipes import RECIPES
+from rdbp_jax.signals import stop_requests
 from rdbp_jax.store.checkpoints import Checkpoints
 from rdbp_jax.store.table import Table
 
@@ -39,7 +40,7 @@ def test_stopped_and_killed_it_ends_as_if_uninterrupted(small_run, easy_data, tm
     folder = tmp_path / "stopped/rdbp/seed0"
     table = folder / "metrics.csv"
     arguments = f"--data={easy_data}", f"--workdir={tmp_path / 'stopped'}", "--tasks=5000"
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL):
         rows = len(Table(table).read())
         with started(*arguments) as process:
             wait_for_rows(process, table, rows + 1)
@@ -71,6 +72,7 @@ def test_help_lists_configs_and_their_parameters(capsys):
     [
         ("--config=rdpb", "did you mean 'rdbp'"),
         ("--config=relu,relu", "twice"),
+        ("--config=relu --redo=rdbp", "give it to --config too"),
         ("--config=gone.py:recipe", "does not exist"),
         ("--epoch=3", "did you mean '--epochs'"),
         ("--epochs=0", "epochs must be a whole number"),
@@ -137,3 +139,27 @@ def test_it_fails_only_if_every_run_diverges(easy_data, tmp_path):
     cli.main([*arguments, "--sweep=lr=0.01,1e9"])
     with pytest.raises(SystemExit, match="every run diverged"):
         cli.main([*arguments, "--sweep=lr=1e9"])
+
+
+def test_a_list_flag_that_is_given_twice_has_both_lists(monkeypatch):
+    seen = []
+    monkeypatch.setattr("rdbp_jax.runner.run", lambda **settings: seen.append(settings["config"]))
+    cli.main(["--config=relu", "--config=rdbp,cbp", "--dry_run"])
+    cli.main(["--dry_run"])
+    assert seen == [["relu", "rdbp", "cbp"], ["rdbp"]]
+
+
+def test_a_flag_shows_the_traceback():
+    with pytest.raises(ValueError, match="did you mean"):
+        cli.main(["--config=rdpb", "--traceback"])
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no SIGHUP")
+def test_under_nohup_a_closed_terminal_stops_nothing():
+    earlier = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    try:
+        with stop_requests() as received:
+            signal.raise_signal(signal.SIGHUP)
+    finally:
+        signal.signal(signal.SIGHUP, earlier)
+    assert not received

@@ -46,7 +46,8 @@ def test_the_network_matches_the_reference(activation, width, batch):
     # Large weights put many pre-activations below the hinge.
     variables = jax.tree.map(lambda leaf: 3 * np.asarray(leaf), variables)
     paths = FAST if batch in (7, 4) else FAST[:1]
-    models = [ConvNet(activation, width, kernel_path=path) for path in ["reference", *paths]]
+    textbook = ConvNet(activation, width, pool_first=False, kernel_path="reference")
+    models = [textbook, *(ConvNet(activation, width, kernel_path=path) for path in paths)]
     # In float32 a near tie can fall either way and move a whole gradient, so that precision is
     # judged on the outputs and on the typical image.
     with jax.enable_x64():
@@ -90,10 +91,10 @@ def test_ties_go_to_the_first_as_in_the_reference(path, activation, pool_first, 
     kernel = np.float32(random.integers(0, 2, (size, size, 5, 4)))
     kernel *= path != "winograd"
     bias = np.float32([1, 1, -30, -70])
-    block = functools.partial(kernels.conv_pool, activation=activation, pool_first=pool_first)
+    block = functools.partial(kernels.conv_pool, activation=activation)
     actual, expected = (
-        with_gradients(functools.partial(block, path=p), x, kernel, bias)
-        for p in (path, "reference")
+        with_gradients(functools.partial(block, path=p, pool_first=first), x, kernel, bias)
+        for p, first in ((path, pool_first), ("reference", False))
     )
     assert worst_error(actual, expected) < 1e-5
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from support import Tiny, easy_images, metrics_files, saved_arrays, tiny, worst_error, write_classes
 
 from rdbp_jax import ConvNet, Learner, Method, loop, scheduler
-from rdbp_jax.learner import Batch, Context
+from rdbp_jax.learner import Batch, Context, mean_over_rows
 from rdbp_jax.slicing import scan_groups, slice_size
 
 
@@ -139,13 +139,26 @@ def test_every_row_trains_once_an_epoch_in_an_order_that_only_the_seed_sets(smal
 
 @dataclasses.dataclass(frozen=True)
 class Penalty(Method):
+    @mean_over_rows
     def extra_loss(self, state, net, step, ctx):
-        return jnp.square(net.params["fc1"]["bias"]).sum() + step.features["conv2"].mean()
+        return self.of(net.params, step.features)
+
+    def of(self, params, features):
+        return jnp.square(params["fc1"]["bias"]).sum() + features["conv2"].mean()
 
 
-def test_slices_give_the_gradient_of_the_whole_batch():
+class Coupled(Penalty):
+    def extra_loss(self, state, net, step, ctx):
+        return self.of(net.params, step.features)
+
+    def of(self, params, features):
+        return 100 * features["conv1"].mean((1, 2)).var(0).sum()
+
+
+@pytest.mark.parametrize("penalty", [Penalty(), Coupled()])
+def test_a_step_has_the_gradient_of_the_whole_batch_whatever_the_slices(penalty):
     model = ConvNet(width=0.125)
-    ctx = Context(Learner(model, optax.sgd(1.0), {"penalty": Penalty()}), (32, 32, 3), seed=0)
+    ctx = Context(Learner(model, optax.sgd(1.0), {"penalty": penalty}), (32, 32, 3), seed=0)
     batch = Batch(easy_images().reshape(-1, 32, 32, 3)[:67], np.arange(67) % 2)
     carry = jax.jit(lambda: loop.start(ctx))()
     after, _ = jax.jit(lambda c, b: loop.train_step(c, b, jnp.arange(67), ctx))(carry, batch)
@@ -153,7 +166,7 @@ def test_slices_give_the_gradient_of_the_whole_batch():
     def loss(params):
         logits, features = ctx.learner.forward(params, batch.images)
         fit = -jax.nn.log_softmax(logits)[np.arange(67), batch.labels].mean()
-        return fit + jnp.square(params["fc1"]["bias"]).sum() + features["conv2"].mean()
+        return fit + penalty.of(params, features)
 
     step = jax.tree.map(np.subtract, carry.net.params, after.net.params)
     assert worst_error(step, jax.jit(jax.grad(loss))(carry.net.params)) < 2e-3

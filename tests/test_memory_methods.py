@@ -12,7 +12,8 @@ from support import worst_error
 from rdbp_jax import Learner
 from rdbp_jax.learner import Batch, Context, Net, Step
 from rdbp_jax.methods import Distillation, ElasticWeights, Replay
-from rdbp_jax.streams import PermutedPixels
+from rdbp_jax.methods.distillation import Teacher
+from rdbp_jax.streams import ClassIncremental, PermutedPixels
 
 pytestmark = pytest.mark.usefixtures("strict_ranks")
 
@@ -107,11 +108,11 @@ def test_replay_scores_the_latest_tasks_images_under_their_own_heads(finished, k
     assert jax.grad(loss)(now.params, 0, 40)["head"]["kernel"].any() == keeps_head
 
 
-def test_replay_has_nothing_to_add_in_the_first_task_and_each_slice_draws_its_own_images():
+def test_replay_has_nothing_to_add_in_the_first_task_and_each_batch_draws_its_own_images():
     method, step = Replay(), Step(None, jnp.zeros((25, 2)), {}, None)
     assert method.extra_loss(after_tasks(method, 0), TASKS[0][0], step, CTX) == 0
-    state, slices = after_tasks(method, 2), (CTX.at(task=2, rows=np.array([r])) for r in (0, 1))
-    first, second = (method.extra_loss(state, TASKS[2][0], step, ctx) for ctx in slices)
+    state, batches = after_tasks(method, 2), (CTX.at(task=2, rows=np.array([r])) for r in (0, 1))
+    first, second = (method.extra_loss(state, TASKS[2][0], step, ctx) for ctx in batches)
     assert first != second
 
 
@@ -131,3 +132,18 @@ def test_distillation_holds_the_latest_heads_to_their_answers_at_the_tasks_start
         expected += 3 * 4 * (new - old) @ net.params["head"]["kernel"].T / (2 * len(rows))
     assert worst_error(jax.grad(loss)(np.float32(now)), expected) < 1e-4
     assert np.abs(jax.grad(loss)(np.float32(then))).max() < 1e-5
+
+
+def test_distillation_leaves_out_the_classes_that_a_head_had_not_seen():
+    random, rows = np.random.default_rng(0), np.arange(3)
+    kernels, then, now = (np.float32(random.normal(size=s)) for s in [(2, 4, 8), (3, 4), (3, 4)])
+    state = Teacher({"kernel": kernels, "bias": np.zeros((2, 8), np.float32)}, then)
+    method = Distillation(weight=1.0, temperature=1.0, tasks=2, layer="hidden")
+    ctx = CTX.at(stream=ClassIncremental(2, tasks=4), task=3, rows=rows)
+
+    expected = 0
+    for kernel in (kernels[0][:, :6], kernels[1][:, :4]):  # Those of tasks 2 and 1.
+        old, new = special.softmax(then @ kernel, 1), special.log_softmax(now @ kernel, 1)
+        expected -= (old * new).sum(1).mean() / 2
+    loss = method.extra_loss(state, None, Step(None, None, {"hidden": now}, None), ctx)
+    assert loss == pytest.approx(expected, rel=1e-5)

@@ -55,3 +55,18 @@ def test_each_layer_trains_its_own_coefficients(small_run, tmp_path):
     for part, initial in zip(("numerator", "denominator"), relu_fit(), strict=True):
         trained = [saved[f"carry.net.params.{name}.activation.{part}"] for name in LAYERS[:5]]
         assert len(np.unique([initial, *trained], axis=0)) == 6
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adam"])
+def test_the_coefficients_take_their_share_of_the_step(optimizer):
+    ones = {"fc1": {"bias": jnp.ones(2), "activation": {"numerator": jnp.ones(2)}}}
+    plain, own = (recipe(optimizer=optimizer).optimizer for recipe in (recipes.relu, recipes.pau))
+    expected, found = (one.update(ones, one.init(ones))[0]["fc1"] for one in (plain, own))
+    np.testing.assert_array_equal(found["bias"], expected["bias"])
+    np.testing.assert_allclose(found["activation"]["numerator"], 1e-3 * expected["bias"], 1e-6)
+
+
+def test_the_fixed_form_is_the_same_function_with_nothing_to_train():
+    x, fixed = np.linspace(-9, 9, 19), recipes.pau_fixed().model.activation
+    assert not fixed.init(jax.random.key(0), x)
+    np.testing.assert_allclose(fixed.apply({}, x), formula(x, *relu_fit()), rtol=1e-4, atol=1e-6)

@@ -20,7 +20,7 @@ from rdbp_jax.report.curves import score_curves
 from rdbp_jax.report.figures import diagnostic_exhibits, score_exhibits
 from rdbp_jax.report.picks import find_sweeps, picks_notes
 from rdbp_jax.report.pooling import load
-from rdbp_jax.report.summary import recurrence_notes, summarise
+from rdbp_jax.report.summary import summarise
 from rdbp_jax.report.sweeps import sweep_heat_maps
 
 SYSTEMS = ["relu", "pau", "dbp", "generative_replay"]
@@ -41,7 +41,7 @@ def write_workdir(folder, scores, epochs=40, fingerprint="f", settings=None, lab
         },
         "protocol": {"name": "short", "label": "short", "sizes": sizes},
         "set": settings or {},
-        "configs": {name: {"lr": 0.01} for name in scores},
+        "configs": {name: {"lr": 0.01} | (settings or {}) for name in scores},
         "commands": [{"device": "cpu"}],
     }
     (folder / "run.json").write_text(json.dumps(manifest))
@@ -121,11 +121,22 @@ def test_only_the_single_task_line_may_be_trained_longer(tmp_path):
     assert "250 epochs, longer than" in " ".join(figure.get_supxlabel().split())
 
 
+def with_commands(folder, *commands):
+    """Each command is its configs, its sweep, its number of seeds and its tasks."""
+    manifest = json.loads((folder / "run.json").read_text())
+    manifest["commands"] = [
+        {"configs": c, "sweep": sweep, "seeds": [*range(seeds)], "tasks": tasks, "device": "cpu"}
+        for c, sweep, seeds, tasks in commands
+    ]
+    (folder / "run.json").write_text(json.dumps(manifest))
+
+
 def test_unfinished_and_diverged_runs_are_flagged_and_text_stays_text(tmp_path):
     lost = flat([0.7, 0.8, 0.1])
     lost[2, 17:] = np.nan
     scores = {"my_relu": lost, "rdbp": [*flat([0.8]), *flat([0.9], 30), *flat([0.9], 0)]}
     folder = write_workdir(tmp_path / "a", scores, label="<script>$^_$ | 5%")
+    with_commands(folder, (list(scores), {}, 3, 50))
     cli.report([str(folder)])
     page = (folder / "report/report.html").read_text()
     assert "seed 2, diverged at task 17" in page and "30 to 40 tasks so far" in page
@@ -139,14 +150,6 @@ def test_unfinished_and_diverged_runs_are_flagged_and_text_stays_text(tmp_path):
     )
     assert "| my_relu | 2 of 3 | 75.0 ± " in (folder / "report/summary.md").read_text()
     assert r"my\_relu & 2 of 3 & 75.0 $\pm$ " in (folder / "report/summary.tex").read_text()
-
-
-@pytest.mark.parametrize(("classes", "flagged"), [(21, True), (22, False)])
-def test_classes_that_recur_within_stabilitys_window_are_flagged(classes, flagged, tmp_path):
-    write_workdir(tmp_path / "work", {"relu": [np.full(4, 0.7)]})
-    results, _ = load([tmp_path / "work"])
-    results.manifest["data"]["classes"] = classes
-    assert ["every 10 tasks" in note for note in recurrence_notes(results)] == [True] * flagged
 
 
 def write_sweep(folder, validated):

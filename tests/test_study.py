@@ -1,11 +1,13 @@
 """The study: its committed page, and its command on a small plan."""
 
 import dataclasses
+import shutil
 
 import numpy as np
 import pandas as pd
 import pytest
 import study
+import study_code
 import study_costs
 import study_page
 import study_plan as plan
@@ -134,3 +136,20 @@ def test_the_command_tunes_scores_reuses_and_runs_nothing_twice(easy_data, tmp_p
     assert command().startswith("Tables:")
     with pytest.raises(ValueError, match="a study of other images"):
         command(write_classes(tmp_path / "other", easy_images(noise=0.2)))
+
+
+def test_rows_expire_when_their_recipe_changes_and_no_others_do(tmp_path, monkeypatch):
+    summaries = Summaries(tmp_path)
+    summaries.bind({"label": "made up", "classes": 10, "fingerprint": "f"})
+    rows = [("scoring", config, "", 0, 0.7, 0.6) for config in ("relu", "reludown", "pau")]
+    summaries.write("runs.csv", pd.DataFrame(rows, columns=[*KEY, *SCORES]))
+    # Rows with no record of their code are from before PAU's coefficients had their own step.
+    assert ["of pau have expired" in text for text in study_code.expire(summaries)] == [True]
+    monkeypatch.setattr("rdbp_jax.activations._depth_below", lambda x, hinge: 0 * x)
+    assert ["of reludown have" in text for text in study_code.expire(summaries)] == [True]
+    assert summaries.runs()["config"].tolist() == ["relu"]
+    assert pd.read_csv(tmp_path / "expired.csv")["config"].tolist() == ["pau", "reludown"]
+
+
+def test_the_committed_summaries_are_of_todays_code(tmp_path):
+    assert not study_code.expire(Summaries(shutil.copytree(study.SUMMARIES, tmp_path / "copy")))

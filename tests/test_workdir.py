@@ -1,13 +1,15 @@
+import errno
 import json
 import os
 import shutil
 
 import filelock
 import numpy as np
+import optax
 import pytest
-from support import easy_images, metrics_files, tiny, write_classes
+from support import Tiny, easy_images, metrics_files, tiny, write_classes
 
-from rdbp_jax import memory, recorder, workers
+from rdbp_jax import Learner, memory, recorder, workers
 from rdbp_jax.data import dataset
 from rdbp_jax.store.checkpoints import Checkpoints
 from rdbp_jax.store.table import Table
@@ -192,3 +194,91 @@ def test_a_failed_write_leaves_the_table_whole(tmp_path):
         table.append([{"task": "1", "note": "c"}, {"task": "2", "note": FullDisk()}])
     table.append([{"task": "1", "new": "d"}])
     assert [list(row.values()) for row in table.read()] == [["0", 'a, "b"', ""], ["1", "", "d"]]
+
+
+@pytest.mark.parametrize("name", ["w[a]", "a\\b **"][: 1 if os.name == "nt" else 2])
+def test_any_path_resumes(small_run, tmp_path, name):
+    for tasks, workdir in [(2, name), (3, name), (3, "plain")]:
+        small_run(tiny, seeds=1, tasks=tasks, workdir=tmp_path / workdir)
+    assert metrics_files(tmp_path / name) == metrics_files(tmp_path / "plain")
+
+
+def test_a_checkpoint_that_does_not_read_back_never_counts(tmp_path, monkeypatch):
+    checkpoints = Checkpoints(tmp_path)
+    checkpoints.save(1, {"a": np.ones(3)})
+    monkeypatch.setattr("orbax.checkpoint.Checkpointer.restore", lambda *_: {"a": np.zeros(3)})
+    with pytest.raises(OSError, match="did not read back"):
+        checkpoints.save(2, {"a": np.ones(3)})
+    assert checkpoints.steps() == [1]
+
+
+@pytest.mark.parametrize("kept_lines", [0, 3])
+def test_lost_metrics_never_cost_a_checkpoint(small_run, tmp_path, kept_lines):
+    small_run(tiny, seeds=1)
+    file = tmp_path / "work/tiny/seed0/metrics.csv"
+    file.write_text("".join(file.read_text().splitlines(keepends=True)[:kept_lines]))
+    if not kept_lines:
+        file.unlink()
+    with pytest.raises(ValueError, match=r"metrics\.csv .*3 tasks are saved"):
+        small_run(tiny, seeds=1, tasks=2)
+    assert Checkpoints(file.parent / "checkpoints").steps() == [3, 0]
+
+
+def test_a_sorted_table_resumes_and_one_that_lacks_a_row_does_not(small_run, tmp_path):
+    small_run(tiny, seeds=1)
+    file = tmp_path / "work/tiny/seed0/metrics.csv"
+    header, *rows = file.read_text().splitlines(keepends=True)
+    for lines, message in [
+        ([header, rows[0], rows[2], rows[2]], "task 2 has several rows"),
+        ([line.replace(",", ";") for line in (header, *rows)], "no column task"),
+    ]:
+        file.write_text("".join(lines))
+        with pytest.raises(ValueError, match=message):
+            small_run(tiny, seeds=1, tasks=4)
+    file.write_text("".join([header, *rows[::-1]]))
+    for workdir in ("work", "whole"):
+        small_run(tiny, seeds=1, tasks=4, workdir=tmp_path / workdir)
+    assert metrics_files(tmp_path / "work") == metrics_files(tmp_path / "whole")
+
+
+@pytest.mark.parametrize("name", ["curves.png", "scale.npz", "tiny/seed0/timing.csv"])
+def test_a_file_of_the_users_is_never_replaced(small_run, tmp_path, name):
+    own = tmp_path / "work" / name
+    own.parent.mkdir(parents=True)
+    own.write_text("mine")
+    with pytest.raises(ValueError, match="another --workdir"):
+        small_run(tiny, seeds=1)
+    assert own.read_text() == "mine"
+    own.rename(tmp_path / "work/notes.txt")
+    assert len(small_run(tiny, seeds=1)) == 3
+
+
+def test_swept_text_stays_text(small_run):
+    def styled(style="plain"):
+        return tiny()
+
+    styles, chunks = ["01", "1", "1.0", "True"], []
+    own = {"seeds": 1, "tasks": 1, "diagnostics": False, "callback": chunks.append}
+    assert small_run(styled, sweep={"style": styles}, **own)["style"].tolist() == styles
+    assert sorted(chunk["style"][0] for chunk in chunks) == styles
+
+
+def test_a_typed_key_in_the_state_trains_saves_and_resumes(small_run, tmp_path):
+    def noisy(lr=0.1):
+        return Learner(Tiny(), optax.noisy_sgd(lr, key=0))
+
+    for tasks, workdir in [(1, "work"), (3, "work"), (3, "whole")]:
+        table = small_run(
+            noisy, seeds=1, tasks=tasks, diagnostics=False, workdir=tmp_path / workdir
+        )
+    assert metrics_files(tmp_path / "work") == metrics_files(tmp_path / "whole")
+    assert table["train_loss"].max() < 0.5
+
+
+def test_a_file_system_without_locks_is_named(small_run, tmp_path, monkeypatch):
+    def no_locks(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", no_locks)
+    with pytest.raises(ValueError, match=r"work.*no working locks.*--workdir"):
+        small_run(tiny)

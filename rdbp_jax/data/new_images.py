@@ -8,7 +8,7 @@ import numpy as np
 
 from rdbp_jax.data.pixels import as_pixels, channels_last, decode, fit
 from rdbp_jax.data.scale import Scale
-from rdbp_jax.store.workdir import SCALE
+from rdbp_jax.store.layout import SCALE
 
 
 def as_inputs(images: Any, image_shape: tuple[int, ...], own_scale: Scale | None) -> np.ndarray:

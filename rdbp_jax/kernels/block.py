@@ -15,7 +15,7 @@ from rdbp_jax.kernels.pooling import (
     pooled_size,
     winner,
 )
-from rdbp_jax.kernels.settings import Kernels, at_precision, default_path
+from rdbp_jax.kernels.settings import Kernels, at_precision, default_path, using
 
 FEW_CHANNELS = 4
 
@@ -38,7 +38,7 @@ def conv_pool(
     path = _checked(path, x, kernel)
     with at_precision(x, kernel) as operands:
         if path == "reference":
-            return reference.conv_pool(*operands, bias, activation)
+            return reference.conv_pool(*operands, bias, activation, pool_first)
         values, arrange, to_nhwc = _corners(*operands, path, pool_first)
 
     def activated(value: jax.Array) -> jax.Array:
@@ -87,4 +87,5 @@ def _checked(path: str | None, x: jax.Array, kernel: jax.Array) -> str:
             f"a {x.shape[1]}x{x.shape[2]} map is too small for a {kernel.shape[0]}x"
             f"{kernel.shape[1]} convolution and pooling: use larger images, in NHWC order"
         )
-    return Kernels(path).checked().path or default_path()
+    path = Kernels(path).checked().path or default_path()
+    return "reference" if using.value.by_definition else path

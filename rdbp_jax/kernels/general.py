@@ -11,7 +11,7 @@ import jax.numpy as jnp
 
 from rdbp_jax.kernels.patches import product
 from rdbp_jax.kernels.pooling import fence
-from rdbp_jax.kernels.settings import at_precision
+from rdbp_jax.kernels.settings import at_precision, using
 
 
 def own_convolutions() -> contextlib.AbstractContextManager[None]:
@@ -28,8 +28,8 @@ def _swap_convolution(method: Callable[..., Any], args: Any, kwargs: Any, contex
 
 
 def _convolve(x: jax.Array, kernel: jax.Array, *args: Any, **options: Any) -> jax.Array:
-    on_cpu = jax.default_backend() == "cpu"
-    convolve: Any = conv_as_product if on_cpu else jax.lax.conv_general_dilated
+    as_product = jax.default_backend() == "cpu" and not using.value.by_definition
+    convolve: Any = conv_as_product if as_product else jax.lax.conv_general_dilated
     with at_precision(x, kernel) as operands:
         return convolve(*operands, *args, **options).astype(x.dtype)
 

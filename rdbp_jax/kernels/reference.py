@@ -16,7 +16,15 @@ def conv(x: jax.Array, kernel: jax.Array, stride: int = 1, padding: int = 0) -> 
 
 
 def conv_pool(
-    x: jax.Array, kernel: jax.Array, bias: jax.Array, activation: Callable[[jax.Array], jax.Array]
+    x: jax.Array,
+    kernel: jax.Array,
+    bias: jax.Array,
+    activation: Callable[[jax.Array], jax.Array],
+    pool_first: bool = False,
 ) -> jax.Array:
-    activated = activation(conv(x, kernel) + bias[None, None, None])
-    return lax.reduce_window(activated, -jnp.inf, lax.max, (1, 2, 2, 1), (1, 2, 2, 1), "VALID")
+    outputs = conv(x, kernel) + bias[None, None, None]
+    return activation(_max_pool(outputs)) if pool_first else _max_pool(activation(outputs))
+
+
+def _max_pool(x: jax.Array) -> jax.Array:
+    return lax.reduce_window(x, -jnp.inf, lax.max, (1, 2, 2, 1), (1, 2, 2, 1), "VALID")

@@ -19,6 +19,9 @@ class Kernels(NamedTuple):
     path: str | None = None
     precision: str | None = None
     deterministic: bool = False
+    # Write each operation as its textbook definition, whatever the device and the model ask for.
+    # Such a program is traced to tell what a config computes, and is never run.
+    by_definition: bool = False
 
     def checked(self) -> "Kernels":
         if self.path not in (None, *PATHS):

@@ -8,7 +8,18 @@ import jax.numpy as jnp
 import optax
 
 from rdbp_jax.errors import require_non_negative, require_positive, require_share
-from rdbp_jax.learner import HEAD, Batch, Context, Method, Metrics, Net, Params, Step, cross_entropy
+from rdbp_jax.learner import (
+    HEAD,
+    Batch,
+    Context,
+    Method,
+    Metrics,
+    Net,
+    Params,
+    Step,
+    cross_entropy,
+    mean_over_rows,
+)
 
 
 class Anchor(NamedTuple):
@@ -41,6 +52,7 @@ class ElasticWeights(Method):
         weights = _kept(net.params, ctx)
         return Anchor(weights, optax.tree.zeros_like(weights))
 
+    @mean_over_rows
     def extra_loss(self, state: Anchor, net: Net, step: Step, ctx: Context) -> jax.Array:
         terms = jax.tree.map(lambda w, old, f: f * (w - old) ** 2, _kept(net.params, ctx), *state)
         return self.strength / 2 * optax.tree.sum(terms)

@@ -8,7 +8,17 @@ import jax.numpy as jnp
 import optax
 
 from rdbp_jax.errors import require_non_negative, require_positive
-from rdbp_jax.learner import HEAD, Batch, Context, Method, Metrics, Net, Params, Step
+from rdbp_jax.learner import (
+    HEAD,
+    Batch,
+    Context,
+    Method,
+    Metrics,
+    Net,
+    Params,
+    Step,
+    mean_over_rows,
+)
 from rdbp_jax.slicing import scan_groups, slice_size
 
 
@@ -54,10 +64,17 @@ class Distillation(Method):
         _, features = scan_groups(features_of, None, jnp.arange(len(data.labels)), size)
         return state._replace(features=features), net, data
 
+    @mean_over_rows
     def extra_loss(self, state: Teacher, net: Net, step: Step, ctx: Context) -> jax.Array:
+        def as_stored(logits: jax.Array, slot: jax.Array) -> jax.Array:
+            """A head says nothing about the classes that came after its task."""
+            task = ctx.task - 1 - jnp.mod(ctx.task - 1 - slot, self.tasks)
+            return ctx.at(task=jnp.maximum(task, 0)).masked(logits)
+
         def softened(features: jax.Array) -> jax.Array:
             logits = jnp.einsum("rf,sfk->rsk", features, state.heads["kernel"])
-            return (logits + state.heads["bias"][None]) / self.temperature
+            logits = (logits + state.heads["bias"][None]) / self.temperature
+            return jax.vmap(as_stored, (1, 0), 1)(logits, jnp.arange(self.tasks))
 
         then, now = softened(state.features[ctx.rows]), softened(step.features[self.layer])
         misfit = optax.softmax_cross_entropy(now, jax.nn.softmax(then)).mean()

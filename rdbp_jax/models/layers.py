@@ -6,6 +6,8 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from rdbp_jax.kernels import using
+
 
 def torch_uniform(key: jax.Array, shape: tuple[int, ...], fan_in: int) -> jax.Array:
     """PyTorch's default for kernels and biases: uniform within ``1 / sqrt(fan_in)``."""
@@ -40,7 +42,7 @@ class Linear(nn.Module):
 
 def cached_images() -> int | None:
     """How many images fit in a CPU core's cache at once. See `rdbp_jax.learner`."""
-    return 32 if jax.default_backend() == "cpu" else None
+    return 32 if jax.default_backend() == "cpu" and not using.value.by_definition else None
 
 
 def scaled(units: int, width: float) -> int:

@@ -46,7 +46,7 @@ def with_coefficient_step(
     """
 
     def scaled(path: tuple[Any, ...], update: jax.Array) -> jax.Array:
-        return share * update if getattr(path[-1], "key", None) in COEFFICIENTS else update
+        return update * share if getattr(path[-1], "key", None) in COEFFICIENTS else update
 
     def update(grads: optax.Updates, state: Any, params: Any = None, **extra: Any) -> Any:
         updates, state = optimizer.update(grads, state, params, **extra)

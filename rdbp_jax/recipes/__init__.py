@@ -63,6 +63,4 @@ FAMILIES: dict[str, tuple[Recipe, ...]] = {
     "Hybrids": (rdbp_replay, rdbp_generative_replay, rdbp_cbp, rdbp_plus),
     "Controls": (control_small_step, control_constant, control_frozen),
 }
-# The report judges the paper's claims by these names. A user's recipe may take any other.
-RESERVED_NAMES = [r.__name__ for r in FAMILIES["The paper's systems"] if r is not pau_fixed]
 RECIPES = {recipe.__name__: recipe for family in FAMILIES.values() for recipe in family}

@@ -1,6 +1,5 @@
 """The field's other baselines, at their published settings where there are any."""
 
-import functools
 import math
 from typing import Any
 
@@ -81,8 +80,8 @@ def crelu(lr: float = 0.003, **base: Any) -> Learner:
 def leaky_relu(slope: float = 0.01, **base: Any) -> Learner:
     """Plain backpropagation with leaky ReLU."""
     require_non_negative(slope=slope)
-    activation = functools.partial(jax.nn.leaky_relu, negative_slope=slope)
-    return relu(**base).with_model(activation=activation, pool_first=True)
+    activation = activations.NonDecreasing(jax.nn.leaky_relu, negative_slope=slope)
+    return relu(**base).with_model(activation=activation)
 
 
 @extends(relu)

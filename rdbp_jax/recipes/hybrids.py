@@ -1,10 +1,9 @@
 """RDBP with other methods added."""
 
-import functools
 import inspect
 from typing import Any
 
-from rdbp_jax.activations import leaky_reludown
+from rdbp_jax.activations import NonDecreasing, leaky_reludown
 from rdbp_jax.errors import require_share
 from rdbp_jax.extending import Recipe, extends
 from rdbp_jax.learner import Learner
@@ -48,6 +47,6 @@ def rdbp_plus(
 ) -> Learner:
     """Ours: RDBP with a leak above the hinge, and distillation through the latest heads."""
     require_share(slope=slope)
-    activation = functools.partial(leaky_reludown, hinge=base["hinge"], slope=slope)
-    learner = rdbp(**base).with_model(activation=activation, pool_first=True)
+    activation = NonDecreasing(leaky_reludown, hinge=base["hinge"], slope=slope)
+    learner = rdbp(**base).with_model(activation=activation)
     return learner.add(distil=Distillation(distil_weight, temperature, distil_tasks))

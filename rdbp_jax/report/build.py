@@ -3,7 +3,9 @@
 import base64
 import dataclasses
 import html
+import io
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,8 +13,9 @@ import jinja2
 import matplotlib
 import pandas as pd
 
-from rdbp_jax.errors import unknown_name
+from rdbp_jax.protocol import whole_number
 from rdbp_jax.report import summary as tables
+from rdbp_jax.report.cautions import cautions
 from rdbp_jax.report.claims import claims_note, judge_claims
 from rdbp_jax.report.figures import (
     Exhibit,
@@ -21,9 +24,8 @@ from rdbp_jax.report.figures import (
     score_exhibits,
     sweep_exhibits,
 )
-from rdbp_jax.report.picks import few_enough, find_sweeps, picks_notes, picks_table
+from rdbp_jax.report.picks import choose_baseline, few_enough, find_sweeps, picks_notes, picks_table
 from rdbp_jax.report.pooling import load
-from rdbp_jax.report.statistics import divergences
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -57,30 +59,29 @@ def write_report(
     layer: str | None = None,
     at_tasks: Sequence[int] = (),
     pick_by: str = "both",
+    tasks: int | None = None,
 ) -> Report:
     """What ``rdbp-report`` does. Each keyword is the flag of that name."""
     if not workdirs:
         raise ValueError("no workdir is given: name the folder that a run printed")
     paths = [Path(workdir).expanduser() for workdir in workdirs]
-    results, single_task = load(paths)
-    baseline = baseline or tables.default_baseline(results)
-    if baseline not in results.names:
-        raise unknown_name("baseline", baseline, results.names)
+    results, single_task = load(paths, tasks if tasks is None else whole_number("tasks", tasks))
     sweeps = find_sweeps(results, pick_by)
+    baseline = choose_baseline(results, sweeps, baseline)
     layer = choose_layer(results, layer)
     at_tasks = at_tasks or [int(share * results.tasks) for share in (0, 0.1, 0.5, 1)]
 
     out = Path(out).expanduser() if out else paths[0] / "report"
-    (out / "figures").mkdir(parents=True, exist_ok=True)
     summary = tables.summarise(results, baseline)
     table = tables.for_people(results, summary, baseline)
     claims = judge_claims(results, single_task)
-    notes = [f"{results.source} {tables.caption(results)}. Differences are paired by seed."]
-    longest = max(len(run.metrics) for run in results.runs)
-    if longest > results.tasks:
-        notes.append(f"The runs have {results.tasks} to {longest} tasks so far.")
-    notes += tables.recurrence_notes(results)
-    notes += [*divergences(results), *picks_notes(results, sweeps, pick_by)]
+    paired = (
+        f"Differences are from {baseline}, paired by seed."
+        if baseline
+        else "No cell stands out as the baseline: name one with --baseline to see differences."
+    )
+    notes = [f"{results.source} {tables.caption(results)}. {paired}"]
+    notes += [*cautions(results), *picks_notes(results, sweeps, pick_by)]
     picks = picks_table(results, sweeps)
 
     shown = few_enough(results, sweeps, baseline)
@@ -90,6 +91,11 @@ def write_report(
         *diagnostic_exhibits(shown, layer, at_tasks),
     ]
     figures = {exhibit.name: out / "figures" / f"{exhibit.name}.png" for exhibit in exhibits}
+    images = {
+        figures[exhibit.name].with_suffix(f".{kind}"): _drawn(exhibit, kind)
+        for exhibit in exhibits
+        for kind in ("png", "pdf")
+    }
     templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
     texts = {
         "report.html": templates.get_template("page.html").render(
@@ -99,7 +105,7 @@ def write_report(
             picks=picks,
             claims=claims,
             claims_note=claims_note(results),
-            exhibits=[(exhibit, _save(exhibit, figures[exhibit.name])) for exhibit in exhibits],
+            exhibits=[(e, base64.b64encode(images[figures[e.name]]).decode()) for e in exhibits],
         ),
         "summary.csv": tables.for_programs(results, summary, baseline).to_csv(
             index=False, float_format="%.5f", lineterminator="\n"
@@ -110,8 +116,7 @@ def write_report(
     }
     if not picks.empty:
         texts["picks.md"] = tables.markdown(picks, notes)
-    for name, text in texts.items():
-        (out / name).write_text(text, encoding="utf-8")
+    _replace_report(out, {out / name: text.encode() for name, text in texts.items()} | images)
 
     findings = [f"{c.verdict:<10} {c.claim} ({c.measure}: {c.ours})" for c in claims.itertuples()]
     heading = ["", "The paper's claims, on this data and protocol:"] if findings else []
@@ -119,10 +124,29 @@ def write_report(
     return Report(out / "report.html", figures, table, text)
 
 
-def _save(exhibit: Exhibit, png: Path) -> str:
-    """Write the figure as PNG and PDF, and return the PNG in base 64."""
-    exhibit.figure.savefig(png)
+def _drawn(exhibit: Exhibit, kind: str) -> bytes:
+    file = io.BytesIO()
     # Publishers refuse the default Type 3 fonts.
     with matplotlib.rc_context({"pdf.fonttype": 42}):
-        exhibit.figure.savefig(png.with_suffix(".pdf"), metadata={"CreationDate": None})
-    return base64.b64encode(png.read_bytes()).decode()
+        exhibit.figure.savefig(file, format=kind, metadata={"CreationDate": None})
+    return file.getvalue()
+
+
+def _replace_report(out: Path, files: dict[Path, bytes]) -> None:
+    """Replace an earlier report whole, and nothing that is not part of one."""
+    page = out / "report.html"
+    earlier = page.read_text("utf-8", "replace") if page.is_file() else ""
+    if "<title>Plasticity and stability: " in earlier:
+        # A figure or a pick that the results no longer give would pass for a current one.
+        drawn = re.findall(r'<h2 id="(\w+)">', earlier)
+        stale = [out / "figures" / f"{name}.{kind}" for name in drawn for kind in ("png", "pdf")]
+        for file in {*stale, out / "picks.md"} - files.keys():
+            file.unlink(missing_ok=True)
+    elif foreign := [file for file in files if file.exists()]:
+        raise ValueError(
+            f"{foreign[0]} would be replaced, and is not from one of our reports: "
+            "move it, or give --out another folder"
+        )
+    (out / "figures").mkdir(parents=True, exist_ok=True)
+    for file, content in files.items():  # The page goes first, since it marks the folder as ours.
+        file.write_bytes(content)

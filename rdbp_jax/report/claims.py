@@ -10,7 +10,8 @@ from scipy import special
 
 from rdbp_jax.protocol import PROTOCOLS
 from rdbp_jax.report.curves import single_task_scores
-from rdbp_jax.report.results import Results, SavedRun
+from rdbp_jax.report.results import Results
+from rdbp_jax.report.runs import SavedRun
 from rdbp_jax.report.snapshots import nearest_tasks, runs_with
 from rdbp_jax.report.statistics import (
     Estimate,
@@ -48,7 +49,7 @@ def judge_claims(results: Results, single_task: Results | None) -> pd.DataFrame:
     for claim in _claims(results, single_task) if results.stream == PAPER_STREAM else ():
         found = estimate(claim.values)
         outcome, figure = verdict(found, claim.bar), found.text(scale=1, form="+z.1f")
-        lost = [run.metrics["diverged"].any() for run in results.of(claim.praises)]
+        lost = [run.diverged for run in results.of(claim.praises)]
         if sum(lost) > len(lost) / 2:
             # The survivors' scores would flatter it.
             outcome, figure = "not held", f"{sum(lost)} of {len(lost)} diverged"

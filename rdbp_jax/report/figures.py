@@ -11,7 +11,7 @@ from rdbp_jax.report.picks import Sweep
 from rdbp_jax.report.results import Results
 from rdbp_jax.report.summary import Summary
 from rdbp_jax.report.sweeps import sweep_curves, sweep_heat_maps
-from rdbp_jax.store.workdir import EXAMPLES
+from rdbp_jax.store.layout import EXAMPLES
 
 ACTIVATIONS = ("relu", "tanh", "pau", "reludown")
 METHODS = ("relu", "cbp", "generative_replay", "rdbp")
@@ -45,7 +45,7 @@ def sweep_exhibits(results: Results, sweeps: Sequence[Sweep]) -> Iterator[Exhibi
 
 
 def score_exhibits(
-    results: Results, single_task: Results | None, summary: Summary, baseline: str
+    results: Results, single_task: Results | None, summary: Summary, baseline: str | None
 ) -> Iterator[Exhibit]:
     shown: set[str] = set()
     for kind, configs, paper in (
@@ -68,7 +68,7 @@ def score_exhibits(
     if results.tasks > 1:
         figure = comparisons.stability_by_lag(results, _featured(results, results.names))
         yield Exhibit("stability_by_lag", "Stability by lag", "", figure)
-    if len(results.names) > 1:
+    if baseline and len(results.names) > 1:
         figure = comparisons.paired_differences(results, summary, baseline)
         yield Exhibit("paired_differences", f"Differences from {baseline}", "", figure)
         figure = comparisons.relative_time(results, summary, baseline)

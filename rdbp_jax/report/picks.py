@@ -1,13 +1,14 @@
 """Finds the sweeps among a set of results, and picks each one's best cell on validation images."""
 
 import dataclasses
+import shlex
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from rdbp_jax.errors import unknown_name
 from rdbp_jax.report.results import Results
+from rdbp_jax.report.runs import system_name
 from rdbp_jax.report.statistics import estimate, late_tasks, seed_means
 
 SCORES = ("plasticity", "stability")
@@ -49,9 +50,7 @@ def find_sweeps(results: Results, pick_by: str = "both") -> list[Sweep]:
         raise unknown_name("pick_by", pick_by, CRITERIA)
     families: dict[tuple[str, ...], dict[str, dict[str, Any]]] = {}
     for run in results.runs:
-        # What is left of the name is the config, and any --set values that tell workdirs apart.
-        swept = "".join(f" {name}={value}" for name, value in run.swept.items())
-        family = run.system.replace(swept, "", 1), *run.swept
+        family = system_name(run.config, {}, run.marks), *run.swept
         families.setdefault(family, {})[run.system] = run.swept
     return [
         Sweep(name, cells, _best(results, list(cells), pick_by))
@@ -83,15 +82,46 @@ def picks_notes(results: Results, sweeps: list[Sweep], pick_by: str = "both") ->
             "sweep with --validation_per_class."
         ]
     measure = " plus ".join(CRITERIA[pick_by])
-    return [
-        f"Best on validation {measure}: {sweep.pick}."
-        if sweep.pick
-        else f"No cell of {sweep.name} can be picked: each diverged or lacks a score."
-        for sweep in sweeps
-    ]
+
+    def note(sweep: Sweep) -> str:
+        waiting = sweep.cells.keys() - results.in_whole_grids
+        if sweep.pick:
+            but = f" That leaves out {len(waiting)} of the cells, whose grid is unfinished."
+            return f"Best on validation {measure}: {sweep.pick}.{but if waiting else ''}"
+        if waiting:
+            return f"No cell of {sweep.name} is picked until every run of its grid is finished."
+        return f"No cell of {sweep.name} can be picked: each diverged or lacks a score."
+
+    return list(map(note, sweeps))
 
 
-def few_enough(results: Results, sweeps: list[Sweep], keep: str) -> Results:
+def choose_baseline(results: Results, sweeps: list[Sweep], given: str | None = None) -> str | None:
+    """The system to compare with. By default that is ``relu``, or else the first config.
+
+    A swept config stands for its pick, or else for its cell at the defaults. If it has neither,
+    there is no baseline, since any other cell would be arbitrary.
+    """
+    configs = list(dict.fromkeys(run.config for run in results.runs))
+    name = given or ("relu" if "relu" in configs else configs[0])
+    if name in results.names:
+        return name
+    if name not in configs:
+        raise unknown_name("baseline", name, dict.fromkeys([*configs, *results.names]))
+    systems = results.systems_of([name])
+    firsts = (results.of(system)[0] for system in systems)
+    at_defaults = [r.system for r in firsts if r.swept.items() <= r.computation.parameters.items()]
+    for found in (systems, [s.pick for s in sweeps if s.pick in systems], at_defaults):
+        if len(found) == 1:
+            return found[0]
+    if given:
+        raise ValueError(
+            f"{name} has {len(systems)} cells and no single pick: "
+            f"name one, as in --baseline={shlex.quote(systems[0])}"
+        )
+    return None
+
+
+def few_enough(results: Results, sweeps: list[Sweep], keep: str | None) -> Results:
     """Where a figure could not hold every cell, each sweep's ends and its pick stand for it."""
     if len(results.names) <= MOST_SYSTEMS:
         return results
@@ -100,11 +130,13 @@ def few_enough(results: Results, sweeps: list[Sweep], keep: str) -> Results:
 
 
 def _best(results: Results, systems: list[str], pick_by: str) -> str | None:
-    """Compared on the seeds that all share. A cell in which any seed diverged is never picked."""
+    """Among the cells of finished grids in which no seed diverged, on the seeds that they share."""
     if not is_validated(results):
         return None
     tasks = late_tasks(results)
     columns = [f"validation_{score}" for score in CRITERIA[pick_by]]
-    totals = {s: sum(seed_means(results, s, c, tasks) for c in columns) for s in systems}
-    sound = pd.DataFrame({s: v for s, v in totals.items() if not np.isnan(v).any()}).dropna()
+    whole = (name for name in systems if name in results.in_whole_grids)
+    eligible = (name for name in whole if not any(run.diverged for run in results.of(name)))
+    totals = {s: sum(seed_means(results, s, c, tasks) for c in columns) for s in eligible}
+    sound = pd.DataFrame(totals).dropna(axis=1, how="all").dropna()
     return None if sound.empty else sound.mean().idxmax()

@@ -1,27 +1,24 @@
-"""Decides which workdirs may stand in one report."""
+"""Decides which workdirs may stand in one report, and which of their runs are one system."""
 
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from rdbp_jax.report.results import Results, SavedRun, read_run
-from rdbp_jax.store.table import Table
-from rdbp_jax.store.workdir import (
-    METRICS,
-    SINGLE_TASK,
-    conditions,
-    differences,
-    read_manifest,
-    run_folders,
-)
+from rdbp_jax.report.results import Request, Results, read_results
+from rdbp_jax.report.runs import SavedRun
+from rdbp_jax.store.computations import Computation, differences
+from rdbp_jax.store.layout import SINGLE_TASK, metrics_file, run_folders
+from rdbp_jax.store.workdir import computations, conditions, read_manifest
+
+Marks = dict[tuple[Path, str], tuple[str, ...]]  # By workdir and config.
 
 
-def load(workdirs: Sequence[Path]) -> tuple[Results, Results | None]:
+def load(workdirs: Sequence[Path], tasks: int | None = None) -> tuple[Results, Results | None]:
     """The pooled runs, and the ``reset`` runs that give the single-task line if there are any."""
     nested = [w / SINGLE_TASK for w in workdirs if (w / SINGLE_TASK).is_dir()]
     paths = dict.fromkeys(path.resolve() for path in [*workdirs, *nested])
-    found = {path: results for path in paths if (results := _read(path)).runs}
+    found = {path: results for path in paths if (results := _read(path, tasks)).runs}
     if not found:
         raise ValueError("no task has finished yet in the workdirs given: try again when one has")
 
@@ -41,10 +38,10 @@ def load(workdirs: Sequence[Path]) -> tuple[Results, Results | None]:
     return pooled, Results(pooled.manifest, resets) if resets else None
 
 
-def _read(workdir: Path) -> Results:
+def _read(workdir: Path, tasks: int | None) -> Results:
     manifest = read_manifest(workdir)
-    folders = [f for f in run_folders(workdir, manifest) if Table(f / METRICS).has_rows()]
-    return Results(manifest, [read_run(folder) for folder in folders])
+    folders = (folder for name in manifest["configs"] for folder in run_folders(workdir, name))
+    return read_results(manifest, (f for f in folders if metrics_file(f).exists()), tasks)
 
 
 def _only_reset(results: Results) -> bool:
@@ -62,20 +59,55 @@ def _require_alike(a: Path, first: Results, b: Path, second: Results, ignore: st
 
 
 def _pooled(found: dict[Path, Results]) -> Results:
-    """Join workdirs. A ``--set`` value that they do not all share goes into the system's name."""
+    """Join workdirs. Whatever tells one's config from another's goes into the system's name."""
     home, first = next(iter(found.items()))
     shared = {
         name: value
         for name, value in first.manifest["set"].items()
         if all(other.manifest["set"].get(name) == value for other in found.values())
     }
+    marks, notes = _marks(found, shared)
     runs: dict[tuple[str, int], SavedRun] = {}
+    commands: list[list[Request]] = []
     for path, results in found.items():
         _require_alike(home, first, path, results)
         for run in results.runs:
-            own = results.manifest["set"].keys() & results.manifest["configs"][run.config].keys()
-            marks = (f"{k}={results.manifest['set'][k]}" for k in sorted(own - shared.keys()))
-            run = dataclasses.replace(run, system=" ".join([run.system, *marks]))
+            run = dataclasses.replace(run, marks=marks[path, run.config])
             if (twin := runs.setdefault((run.system, run.seed), run)) is not run:
                 raise ValueError(f"{twin.folder} and {run.folder} are the same run: leave one out")
-    return Results(first.manifest | {"set": shared}, list(runs.values()))
+        for requests in results.commands:
+            commands.append([one._replace(marks=marks[path, one.config]) for one in requests])
+    return Results(first.manifest | {"set": shared}, list(runs.values()), commands, notes)
+
+
+def _marks(found: dict[Path, Results], shared: dict[str, Any]) -> tuple[Marks, list[str]]:
+    """The ``--set`` values that not all share, and the workdir where the code differs too."""
+    marks: Marks = {}
+    namesakes: dict[tuple[str, ...], dict[Path, Computation]] = {}
+    for path, results in found.items():
+        settings = results.manifest["set"]
+        for config, code in computations(results.manifest).items():
+            own = sorted(settings.keys() & code.parameters.keys() - shared.keys())
+            marks[path, config] = tuple(f"{name}={settings[name]}" for name in own)
+            if results.systems_of([config]):
+                namesakes.setdefault((config, *marks[path, config]), {})[path] = code
+
+    notes = []
+    short = len({path.name for path in found}) == len(found)
+    for (config, *_), codes in namesakes.items():
+        kinds: dict[Path, list[Path]] = {}  # The workdirs that agree, under the first of them.
+        for path, code in codes.items():
+            changes = {
+                first: next(filter(None, (codes[p].change_to(code) for p in members)), None)
+                for first, members in kinds.items()
+            }
+            kinds.setdefault(next((k for k, c in changes.items() if not c), path), []).append(path)
+            if path in kinds and changes:
+                other, change = next(iter(changes.items()))
+                notes.append(
+                    f"{config} is two systems, since {path} differs from {other}: {change}."
+                )
+        for first, members in kinds.items() if len(kinds) > 1 else ():
+            for path in members:
+                marks[path, config] += (f"({first.name if short else first})",)
+    return marks, notes

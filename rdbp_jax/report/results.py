@@ -1,52 +1,51 @@
-"""Saved runs as one table."""
+"""Saved runs as one table, and how far they have got."""
 
+import collections
 import dataclasses
 import functools
-import io
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from rdbp_jax.protocol import saved_protocol
-from rdbp_jax.store.snapshots import read_arrays, snapshot_path, snapshot_tasks
-from rdbp_jax.store.table import Row
-from rdbp_jax.store.workdir import METRICS, TIMING, Manifest
+from rdbp_jax.report.runs import SavedRun, read_run, system_name
+from rdbp_jax.store.layout import place_of
+from rdbp_jax.store.workdir import Manifest, computations
 from rdbp_jax.streams import Stream
 
 
-@dataclasses.dataclass(frozen=True)
-class SavedRun:
-    """One seed of a *system*, which is a config with the values that set it apart."""
+class Request(NamedTuple):
+    """What one command asked of one config, over all its shards."""
 
-    system: str
     config: str
-    seed: int
-    folder: Path
-    metrics: pd.DataFrame
-    swept: dict[str, Any]
+    cells: list[dict[str, Any]]
+    seeds: list[int]
+    tasks: int
+    marks: tuple[str, ...] = ()
 
-    def snapshot_tasks(self) -> list[int]:
-        # After a crash, a snapshot can be ahead of the metrics.
-        return [task for task in snapshot_tasks(self.folder) if task < len(self.metrics)]
-
-    def snapshot(self, task: int) -> dict[str, np.ndarray]:
-        return read_arrays(snapshot_path(self.folder, task))
-
-    def seconds_a_task(self) -> float:
-        """The median, which a busy spell of the machine does not move."""
-        path = self.folder / TIMING
-        return float(pd.read_csv(path)["seconds"].median()) if path.exists() else np.nan
+    @property
+    def systems(self) -> list[str]:
+        return [system_name(self.config, cell, self.marks) for cell in self.cells]
 
 
 @dataclasses.dataclass(frozen=True)
 class Results:
-    """Runs on one data set under one protocol."""
+    """Runs on one data set under one protocol.
+
+    Attributes:
+      commands: the requests of each command that made them.
+      notes: what a reader must know of how they were pooled.
+      fixed_tasks: the `tasks` of the results that these are a part of.
+    """
 
     manifest: Manifest
     runs: list[SavedRun]
+    commands: Sequence[Sequence[Request]] = ()
+    notes: Sequence[str] = ()
+    fixed_tasks: int | None = None
 
     @property
     def source(self) -> str:
@@ -58,9 +57,9 @@ class Results:
             f"Data: {data['classes']} classes of {data['label']}. Protocol: {protocol}{settings}."
         )
 
-    @functools.cached_property
+    @property
     def names(self) -> list[str]:
-        return list(dict.fromkeys(run.system for run in self.runs))
+        return list(self._by_system)
 
     @property
     def epochs(self) -> int:
@@ -78,14 +77,45 @@ class Results:
 
     @functools.cached_property
     def tasks(self) -> int:
-        """How many tasks every run has reached."""
-        return min(len(run.metrics) for run in self.runs)
+        """How many tasks the summaries cover, which is the most that any command has got to.
+
+        A command has got to its last task once one of its systems has. Until then, it is as far as
+        its slowest run. So a short or unfinished run never shortens the others' summaries.
+        """
+        levels = []
+        for requests in self.commands:
+            found = (
+                self._lengths(s, request.seeds) for request in requests for s in request.systems
+            )
+            if reached := [min(lengths) for lengths in found if lengths]:
+                last = requests[0].tasks
+                levels.append(last if max(reached) >= last else min(reached))
+        by_system = (min(len(run.metrics) for run in runs) for runs in self._by_system.values())
+        return self.fixed_tasks or max(levels or by_system)
+
+    def is_finished(self, run: SavedRun) -> bool:
+        return len(run.metrics) >= self.tasks
+
+    @functools.cached_property
+    def in_whole_grids(self) -> set[str]:
+        """The systems of each request of which every run is finished."""
+
+        def is_whole(request: Request) -> bool:
+            lengths = [n for s in request.systems for n in self._lengths(s, request.seeds)]
+            complete = len(lengths) == len(request.cells) * len(request.seeds)
+            return complete and min(lengths) >= max(request.tasks, self.tasks)
+
+        requests = [request for command in self.commands for request in command]
+        unasked = set(self.names).difference(*(request.systems for request in requests))
+        finished = {name for name in unasked if all(map(self.is_finished, self.of(name)))}
+        return finished.union(*(request.systems for request in filter(is_whole, requests)))
 
     def of(self, system: str) -> list[SavedRun]:
-        return [run for run in self.runs if run.system == system]
+        return self._by_system.get(system, [])
 
     def only(self, systems: Sequence[str]) -> "Results":
-        return Results(self.manifest, [run for run in self.runs if run.system in systems])
+        runs = [run for run in self.runs if run.system in systems]
+        return dataclasses.replace(self, runs=runs, fixed_tasks=self.tasks)
 
     def systems_of(self, configs: Sequence[str]) -> list[str]:
         return [name for c in configs for name in self.names if self.of(name)[0].config == c]
@@ -102,25 +132,38 @@ class Results:
     def table(self) -> pd.DataFrame:
         return pd.concat([run.metrics for run in self.runs], ignore_index=True)
 
+    @functools.cached_property
+    def _by_system(self) -> dict[str, list[SavedRun]]:
+        found = collections.defaultdict(list)
+        for run in self.runs:
+            found[run.system].append(run)
+        return dict(found)
 
-def read_run(folder: Path, tasks: int | None = None) -> SavedRun:
-    """The first ``tasks`` rows of a run, which must have at least one."""
-    metrics = _parsed(folder / METRICS, tasks)
-    # The swept parameters stand between the config and the seed.
-    names = metrics.columns[1 : metrics.columns.get_loc("seed")]
-    swept = metrics.iloc[:1][names].fillna("").to_dict("records")[0] if len(names) else {}
-    config, seed = metrics["config"][0], int(metrics["seed"][0])
-    system = " ".join([config, *(f"{name}={value}" for name, value in swept.items())])
-    return SavedRun(system, config, seed, folder, metrics, swept)
-
-
-def as_table(rows: Sequence[Row]) -> pd.DataFrame:
-    """Rows as they will be read back from their file."""
-    return _parsed(io.StringIO(pd.DataFrame(rows).to_csv(index=False)))
+    def _lengths(self, system: str, seeds: Sequence[int]) -> list[int]:
+        wanted = set(seeds)
+        return [len(run.metrics) for run in self.of(system) if run.seed in wanted]
 
 
-def _parsed(file: Path | io.StringIO, rows: int | None = None) -> pd.DataFrame:
-    # Only an empty cell is missing: "None" and "nan" are fine names for a config or a value.
-    return pd.read_csv(
-        file, nrows=rows, keep_default_na=False, na_values=[""], dtype={"config": str}
-    )
+def read_results(manifest: Manifest, folders: Iterable[Path], tasks: int | None = None) -> Results:
+    """The first ``tasks`` tasks of those runs of a workdir that have any."""
+    code = computations(manifest)
+    runs = (read_run(folder, code[place_of(folder)[0]], tasks) for folder in folders)
+    commands = [
+        [_request(command, name, code[name].parameters, tasks) for name in command["configs"]]
+        for command in manifest["commands"]
+        if "configs" in command
+    ]
+    return Results(manifest, [run for run in runs if len(run.metrics)], commands)
+
+
+def _request(
+    command: dict[str, Any], config: str, parameters: dict[str, Any], most_tasks: int | None
+) -> Request:
+    # Two configs may take the same swept value as a number and as text.
+    axes = {
+        name: [v for v in values if isinstance(v, str) == isinstance(parameters[name], str)]
+        for name, values in sorted(command["sweep"].items())
+        if name in parameters
+    }
+    cells = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+    return Request(config, cells, command["seeds"], min(command["tasks"], most_tasks or 2**31))

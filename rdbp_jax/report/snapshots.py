@@ -9,7 +9,8 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 
 from rdbp_jax.report.curves import draw_band, limit_percentages
-from rdbp_jax.report.results import Results, SavedRun
+from rdbp_jax.report.results import Results
+from rdbp_jax.report.runs import SavedRun
 from rdbp_jax.report.style import add_legend, colours, new_figure, plain
 from rdbp_jax.store.snapshots import read_arrays
 
@@ -17,8 +18,8 @@ TAIL = 0.02
 
 
 def runs_with(results: Results, system: str, array: str) -> list[SavedRun]:
-    """The system's runs that saved that array, leaving out any that diverged."""
-    sound = (run for run in results.of(system) if not run.metrics["diverged"].any())
+    """The system's runs that saved that array, leaving out any unfinished or diverged one."""
+    sound = (run for run in results.of(system) if results.is_finished(run) and not run.diverged)
     return [run for run in sound if run.snapshot_tasks() and array in run.snapshot(0)]
 
 

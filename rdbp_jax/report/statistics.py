@@ -36,7 +36,7 @@ def estimate(per_seed: pd.Series) -> Estimate:
 
 
 def late_tasks(results: Results) -> range:
-    """The second half of the tasks that every run has reached."""
+    """The second half of the tasks that the summaries cover."""
     return range(results.tasks // 2, results.tasks)
 
 
@@ -46,9 +46,11 @@ def early_tasks(results: Results) -> range:
 
 
 def seed_means(results: Results, system: str, column: str, tasks: range) -> pd.Series:
-    """Each seed's mean over ``tasks``. A seed that has diverged by their end has none."""
+    """Each seed's mean over ``tasks``. An unfinished or diverged seed has none."""
     diverged = results.by_seed(system, "diverged").reindex(tasks).max() > 0
-    return results.by_seed(system, column).reindex(tasks).mean().mask(diverged)
+    unfinished = [run.seed for run in results.of(system) if not results.is_finished(run)]
+    means = results.by_seed(system, column).reindex(tasks).mean()
+    return means.mask(diverged | means.index.isin(unfinished))
 
 
 def extra_time(results: Results, system: str, baseline: str) -> pd.Series:
@@ -66,7 +68,7 @@ def divergences(results: Results, systems: Sequence[str] | None = None) -> list[
         f"{run.system}, seed {run.seed}, diverged at task {run.metrics['diverged'].idxmax()} "
         "and has no scores from there on."
         for run in results.runs
-        if run.metrics["diverged"].any() and (systems is None or run.system in systems)
+        if run.diverged and (systems is None or run.system in systems)
     ]
 
 

@@ -10,20 +10,16 @@ from rdbp_jax.report.statistics import Estimate, estimate, extra_time, late_task
 Summary = dict[str, dict[str, Estimate]]
 
 
-def default_baseline(results: Results) -> str:
-    return "relu" if "relu" in results.names else results.names[0]
-
-
-def summarise(results: Results, baseline: str) -> Summary:
+def summarise(results: Results, baseline: str | None) -> Summary:
     """By system: its late scores, and its differences from the baseline, paired by seed."""
     tasks, summary = late_tasks(results), {}
     for system in results.names:
         per_seed = {c: seed_means(results, system, c, tasks) for c in ("plasticity", "stability")}
         per_seed |= {
-            f"{column}_gain": own - seed_means(results, baseline, column, tasks)
+            f"{column}_gain": own - seed_means(results, baseline or "", column, tasks)
             for column, own in per_seed.items()
         }
-        per_seed["extra_time"] = extra_time(results, system, baseline)
+        per_seed["extra_time"] = extra_time(results, system, baseline or "")
         summary[system] = {name: estimate(values) for name, values in per_seed.items()}
     return summary
 
@@ -33,32 +29,41 @@ def caption(results: Results) -> str:
     return f"Test accuracy (%) over tasks {tasks[0]} to {tasks[-1]}, ± 95% interval over seeds"
 
 
-def recurrence_notes(results: Results) -> list[str]:
-    """With few classes, the tasks that stability scores have all been trained on again."""
-    if results.pass_length is None or results.pass_length > results.stream.window:
-        return []
-    return [f"Classes recur every {results.pass_length} tasks, which flatters stability."]
+def weight_count(results: Results, system: str) -> int | None:
+    """The parameters of the system's network, if its workdir has recorded them."""
+    counts = (run.computation.weights(run.swept) for run in results.of(system))
+    return next(filter(None, counts), None)
 
 
-def for_people(results: Results, summary: Summary, baseline: str) -> pd.DataFrame:
-    def against(system: str, name: str, form: str = "+z.1f") -> str:
-        return "-" if system == baseline else summary[system][name].text(form=form)
+def for_people(results: Results, summary: Summary, baseline: str | None) -> pd.DataFrame:
+    def score(system: str, name: str) -> str:
+        finished = any(map(results.is_finished, results.of(system)))
+        return summary[system][name].text() if finished else "unfinished"
+
+    def differences(system: str) -> dict[str, str]:
+        def against(name: str, form: str = "+z.1f") -> str:
+            return "-" if system == baseline else summary[system][name].text(form=form)
+
+        return {
+            f"plasticity - {baseline}": against("plasticity_gain"),
+            f"stability - {baseline}": against("stability_gain"),
+            f"time over {baseline} (%)": against("extra_time", "+z.0f"),
+        }
 
     return pd.DataFrame(
         {
             "system": system,
             "seeds": f"{row['plasticity'].seeds} of {len(results.of(system))}",
-            "plasticity": row["plasticity"].text(),
-            "stability": row["stability"].text(),
-            f"plasticity - {baseline}": against(system, "plasticity_gain"),
-            f"stability - {baseline}": against(system, "stability_gain"),
-            f"time over {baseline} (%)": against(system, "extra_time", "+z.0f"),
+            "plasticity": score(system, "plasticity"),
+            "stability": score(system, "stability"),
+            "parameters": f"{count:,}" if (count := weight_count(results, system)) else "-",
+            **(differences(system) if baseline else {}),
         }
         for system, row in summary.items()
     )
 
 
-def for_programs(results: Results, summary: Summary, baseline: str) -> pd.DataFrame:
+def for_programs(results: Results, summary: Summary, baseline: str | None) -> pd.DataFrame:
     """Fractions, each beside the half-width of its interval."""
     tasks = late_tasks(results)
     return pd.DataFrame(
@@ -75,9 +80,11 @@ def for_programs(results: Results, summary: Summary, baseline: str) -> pd.DataFr
             "first_task": tasks[0],
             "last_task": tasks[-1],
             "source": results.source,
+            "finished_seeds": sum(map(results.is_finished, results.of(system))),
+            "parameters": weight_count(results, system),
         }
         for system, row in summary.items()
-    )
+    ).astype({"parameters": "Int64"})
 
 
 def markdown(table: pd.DataFrame, notes: list[str]) -> str:

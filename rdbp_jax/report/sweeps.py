@@ -95,7 +95,7 @@ def _ticks(values: list[Any]) -> tuple[range, list[str]]:
 def _note(results: Results, sweep: Sweep, remark: str, has_others: bool) -> str:
     tasks = late_tasks(results)
     held = f"Other parameters are as in {sweep.through_pick()}." if has_others else ""
-    lost = any(run.metrics["diverged"].any() for run in results.only(list(sweep.cells)).runs)
+    lost = any(run.diverged for run in results.only(list(sweep.cells)).runs)
     sentences = [
         f"{results.source} {sweep.name}, over tasks {tasks[0]} to {tasks[-1]}.",
         remark,

@@ -1,9 +1,39 @@
-"""Replacing a file so that a reader, or a crash, sees the old one or the new one whole."""
+"""Locking and replacing files, so that other processes and crashes see them whole."""
 
 import contextlib
+import errno
 import os
 from collections.abc import Iterator
 from pathlib import Path
+
+import filelock
+
+NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
+
+
+class Busy(Exception):
+    """Another process holds the lock."""
+
+
+@contextlib.contextmanager
+def locked(path: Path, wait: bool = True) -> Iterator[None]:
+    """Hold the lock file ``path``. Without ``wait``, raise `Busy` if it is taken."""
+    lock = filelock.FileLock(path)
+    try:
+        lock.acquire(timeout=-1 if wait else 0)
+    except filelock.Timeout:
+        raise Busy(path) from None
+    except (OSError, NotImplementedError) as error:
+        if isinstance(error, OSError) and error.errno not in NO_LOCKS:
+            raise
+        raise ValueError(
+            f"the file system of {path} has no working locks, so two processes could mix their "
+            "files: put --workdir and --cache_dir on another, or have it mounted with flock"
+        ) from error
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 @contextlib.contextmanager

@@ -1,41 +1,25 @@
-"""A workdir's layout and its manifest, ``run.json``."""
+"""A workdir's manifest, ``run.json``, and which commands may add to the workdir."""
 
+import contextlib
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
-import filelock
-
-from rdbp_jax.store.files import replacing
+from rdbp_jax.store import layout
+from rdbp_jax.store.computations import Computation, differences
+from rdbp_jax.store.files import locked, replacing
+from rdbp_jax.store.layout import CHECKSUMS, MANIFEST, RECIPE_FILES, run_folders
 from rdbp_jax.store.snapshots import Arrays, write_arrays
 
 FORMAT = 1
-MANIFEST, METRICS, TIMING = "run.json", "metrics.csv", "timing.csv"
-EXAMPLES, SCALE, CHECKSUMS = "examples.npz", "scale.npz", "checksums.json"
-SINGLE_TASK = "single-task"  # A workdir inside a workdir, for longer-trained `reset` runs.
-SCORES = ("plasticity", "stability", "train_loss")
-RESERVED_COLUMNS = ("config", "seed", "task", "class_a", "class_b", *SCORES, "diverged")
-ALL_CLASSES = "task_classes"  # A further column, where a task has more than two.
+# The report judges the paper's claims by these names. A user's recipe may take any other.
+RESERVED_NAMES = {"relu", "reludown", "dbp", "rdbp", "rdbp_mirrored", "tanh", "pau", "reset"}
+RESERVED_NAMES |= {"cbp", "cbp_tuned", "generative_replay"}
+SHARED_FILES = (layout.EXAMPLES, layout.SCALE, CHECKSUMS, layout.PLOT)
 
 Manifest = dict[str, Any]
-
-
-def run_folder(workdir: Path, config: str, swept: Iterable[tuple[str, Any]], seed: int) -> Path:
-    cell = ",".join(f"{name}={quote(str(value), safe='')}" for name, value in swept)
-    return workdir / config / cell / f"seed{seed}"
-
-
-def run_folders(workdir: Path, manifest: Manifest) -> list[Path]:
-    """Every run of the workdir that has written metrics."""
-    return [
-        file.parent
-        for name in manifest["configs"]
-        for pattern in (f"seed*/{METRICS}", f"*=*/seed*/{METRICS}")
-        for file in sorted((workdir / name).glob(pattern))
-    ]
 
 
 def conditions(manifest: Manifest) -> dict[str, Any]:
@@ -55,21 +39,40 @@ def identity(manifest: Manifest) -> dict[str, Any]:
     return conditions(manifest) | manifest["protocol"]["sizes"] | settings
 
 
-def built_in(manifest: Manifest) -> set[str]:
-    """Of the configs whose names a user's recipe could also have, those that are ours."""
-    return set(manifest.get("built_in", ()))
+def computation(manifest: Manifest, config: str) -> Computation:
+    built_in = config in (*RESERVED_NAMES, *manifest.get("built_in", ()))
+    known = {"parameters": manifest["configs"][config], "built_in": built_in}
+    return Computation.from_json(manifest.get("code", {}).get(config, {}) | known)
+
+
+def with_configs(manifest: Manifest, configs: Mapping[str, Computation]) -> Manifest:
+    """The manifest with these configs and no others."""
+    built_in = {name for name, found in configs.items() if found.built_in}
+    commands = (
+        command | {"configs": [name for name in command["configs"] if name in configs]}
+        for command in manifest["commands"]
+    )
+    return manifest | {
+        "configs": {name: found.parameters for name, found in configs.items()},
+        "built_in": sorted(built_in.difference(RESERVED_NAMES)),
+        "code": {name: found.code_as_json() for name, found in configs.items() if found.tracer},
+        "commands": [command for command in commands if command["configs"]],
+    }
+
+
+def computations(manifest: Manifest) -> dict[str, Computation]:
+    return {name: computation(manifest, name) for name in manifest["configs"]}
+
+
+def without(manifest: Manifest, configs: Collection[str]) -> Manifest:
+    kept = {name: found for name, found in computations(manifest).items() if name not in configs}
+    return with_configs(manifest, kept)
 
 
 def default_workdir(manifest: Manifest) -> Path:
     digest = hashlib.sha256(json.dumps(identity(manifest), sort_keys=True).encode()).hexdigest()
     kind = "synthetic-" if manifest["data"]["synthetic"] else ""
     return Path("runs", f"{kind}{manifest['protocol']['name']}-{digest[:8]}")
-
-
-def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[str]:
-    for name in {**old, **new}:
-        if old.get(name) != new.get(name):
-            yield f"{name} {old.get(name, 'unset')} against {new.get(name, 'unset')}"
 
 
 def read_manifest(workdir: Path) -> Manifest:
@@ -88,27 +91,69 @@ def read_manifest(workdir: Path) -> Manifest:
     return manifest
 
 
-def agreed_manifest(workdir: Path, manifest: Manifest) -> Manifest:
-    """The workdir's manifest with this command added. Refuses a command that does not belong."""
+def manifest_for(workdir: Path, command: Manifest) -> Manifest | None:
+    """The workdir's manifest, if it has one. Refuses a folder where the command does not belong."""
     if workdir.exists() and not workdir.is_dir():
         raise ValueError(f"{workdir} is a file: give --workdir a folder")
-    if (workdir / MANIFEST).exists():
-        return _merged(workdir, read_manifest(workdir), manifest)
-    if run_folders(workdir, manifest):
+    # Listed before the manifest is read, since another shard writes that first and these after.
+    shared = [workdir / name for name in SHARED_FILES if (workdir / name).exists()]
+    own = {name: _a_file_of(workdir, name) for name in command["configs"]}
+    saved = read_manifest(workdir) if (workdir / MANIFEST).exists() else None
+    if saved and saved.get("set_aside"):
+        raise ValueError(f"{workdir} holds results that were set aside: choose another --workdir")
+    if saved and (changed := list(differences(identity(saved), identity(command)))):
         raise ValueError(
-            f"{workdir} holds results but no {MANIFEST}, so their settings are unknown: "
-            "restore it, or choose another --workdir"
+            f"{workdir} holds runs with other settings ({'; '.join(changed)} now): "
+            "go back to those, or choose another --workdir"
         )
-    return manifest
+    for name, file in own.items():
+        if file and name not in (saved["configs"] if saved else ()):
+            raise ValueError(
+                f"{workdir} holds runs of {name}, such as {file}, that no {MANIFEST} describes, so "
+                "their settings are unknown: restore it, or choose another --workdir"
+            )
+    if shared and not saved:
+        raise ValueError(
+            f"{shared[0]} would be replaced, and is not from one of our runs: "
+            "move it, or choose another --workdir"
+        )
+    return saved
 
 
-def join_workdir(workdir: Path, manifest: Manifest, files: Mapping[str, Arrays]) -> None:
+class StaleResults(ValueError):
+    """A config no longer computes what its saved results came from."""
+
+
+def stale_results(workdir: Path, config: str, change: str) -> StaleResults:
+    return StaleResults(
+        f"{config} has changed since it made its results in {workdir} ({change}): undo that, or "
+        f"add --redo={config} to set those results aside and train it afresh"
+    )
+
+
+def join_workdir(
+    workdir: Path,
+    command: Manifest,
+    arrays: Mapping[str, Arrays],
+    recipe_files: Mapping[str, Mapping[str, bytes]],
+) -> None:
     """Create the workdir, or add this command to it if the two agree."""
     workdir.mkdir(parents=True, exist_ok=True)
     with workdir_lock(workdir):
-        _write_json(workdir / MANIFEST, agreed_manifest(workdir, manifest))
-        for name, arrays in files.items():
-            write_arrays(workdir / name, arrays)
+        saved = manifest_for(workdir, command)
+        write_manifest(workdir, _merged(workdir, saved, command) if saved else command)
+        for name, values in arrays.items():
+            write_arrays(workdir / name, values)
+        for config, files in recipe_files.items():
+            for name, content in files.items():
+                path = workdir / config / RECIPE_FILES / name
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with replacing(path) as draft:
+                    draft.write_bytes(content)
+
+
+def write_manifest(workdir: Path, manifest: Manifest) -> None:
+    _write_json(workdir / MANIFEST, manifest)
 
 
 def read_checksums(workdir: Path) -> dict[str, int]:
@@ -131,9 +176,16 @@ def add_checksums(
             _write_json(workdir / CHECKSUMS, checksums | saved)
 
 
-def workdir_lock(workdir: Path) -> filelock.BaseFileLock:
+def workdir_lock(workdir: Path) -> contextlib.AbstractContextManager[None]:
     """Guards the files that the runs of a workdir share."""
-    return filelock.FileLock(workdir / ".lock")
+    return locked(workdir / layout.LOCK)
+
+
+def _a_file_of(workdir: Path, config: str) -> Path | None:
+    """Any one file that the config's runs would replace."""
+    folders = [*run_folders(workdir, config), workdir / config / RECIPE_FILES]
+    files = (file for folder in folders for file in folder.glob("*") if file.name != layout.LOCK)
+    return next(files, None)
 
 
 def _write_json(path: Path, value: Any) -> None:
@@ -142,25 +194,10 @@ def _write_json(path: Path, value: Any) -> None:
 
 
 def _merged(workdir: Path, old: Manifest, new: Manifest) -> Manifest:
-    changed = list(differences(identity(old), identity(new)))
-    for name in [] if changed else old["configs"].keys() & new["configs"].keys():
-        was, now = old["configs"][name], new["configs"][name]
-        # A parameter that a recipe has gained since is no change to the runs that lacked it.
-        kept = {k: v for k, v in now.items() if k in was}
-        changed += [f"{name}'s {d}" for d in differences(was, kept)]
-        if name in built_in(old) ^ built_in(new):
-            changed.append(
-                f"{name} is {'built in' if name in built_in(new) else 'your own recipe'}"
-            )
-    if changed:
-        raise ValueError(
-            f"{workdir} holds runs with other settings ({'; '.join(changed)} now): "
-            "go back to those, or choose another --workdir"
-        )
+    configs = computations(old)
+    for name, now in computations(new).items():
+        if name in configs and (change := configs[name].change_to(now)):
+            raise stale_results(workdir, name, change)
+        configs[name] = configs[name].continued_by(now) if name in configs else now
     commands = [c for c in old["commands"] if c not in new["commands"]] + new["commands"]
-    return old | {
-        "data": new["data"] | old["data"],
-        "configs": old["configs"] | new["configs"],
-        "built_in": sorted(built_in(old) | built_in(new)),
-        "commands": commands,
-    }
+    return with_configs(old | {"data": new["data"] | old["data"], "commands": commands}, configs)

@@ -1,0 +1,97 @@
+"""Describes what a config computes, so that results stay with the code that made them."""
+
+import dataclasses
+import os
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import flax
+import jax
+import optax
+
+from rdbp_jax.configs import Config
+from rdbp_jax.errors import USER_PACKAGE
+from rdbp_jax.plan import Grid, Run
+from rdbp_jax.revisions import REVISION, corrections
+from rdbp_jax.store.computations import Computation, Variant
+from rdbp_jax.store.layout import has_results, place_of, run_folders
+from rdbp_jax.store.workdir import stale_results
+from rdbp_jax.sweep import Group, source_of, weight_count
+
+NOTEBOOK_CELLS = "cells.py"
+
+
+def describe(runs: Sequence[Run], parameters: dict[str, Any]) -> Computation:
+    """What these runs, all of one config, compute."""
+    config, stream = runs[0].group.config, runs[0].group.stream
+    source = source_of(config, stream)
+    variants = {(run.group, *dict(run.swept)): run for run in runs}.values()
+    return Computation(
+        parameters,
+        [_variant(run) for run in variants],
+        {module.__name__: module.__version__ for module in (jax, flax, optax)}
+        | {"revision": REVISION},
+        source.user,
+        source.ours,
+        corrections(source.our_names, stream),
+        config.built_in,
+    )
+
+
+def with_saved_cells(now: Computation, was: Computation, like: Group, workdir: Path) -> Computation:
+    """``now``, with the config's other cells in the workdir traced too, if they may have changed.
+
+    An edit can touch a branch that only they take, and the report sets them beside the new ones.
+    """
+    config = like.config
+    saved = [place_of(f)[1] for f in run_folders(workdir, config.name) if has_results(f)]
+    cells = dict.fromkeys(tuple(c.items()) for c in saved if now.weights(c) is None)
+    marks = [(c.parameters, c.tracer, c.user_source, c.our_source) for c in (was, now)]
+    if marks[0] == marks[1]:
+        # Only what the code reads from outside can differ, and any one cell stands for that.
+        checked = any(a.overlaps(b) for a in was.variants for b in now.variants)
+        cells = {} if checked else dict.fromkeys(list(cells)[:1])
+    if lost := [name for cell in cells for name, _ in cell if name not in config.defaults]:
+        raise stale_results(workdir, config.name, f"it has no parameter {lost[0]} now")
+    try:
+        typed = [tuple((k, config.convert(k, text)) for k, text in cell) for cell in cells]
+        grid = Grid([(config, cell) for cell in typed], [0], {}, {config.name: now.parameters})
+        runs = grid.runs(like.protocol, like.image_shape, like.stream)
+    except Exception as error:  # The user's recipe can refuse a value in any way.
+        change = f"an earlier cell of its sweep fails now: {error!r}"
+        raise stale_results(workdir, config.name, change) from error
+    more = describe(runs, now.parameters).variants if runs else []
+    return dataclasses.replace(now, variants=[*now.variants, *more])
+
+
+def recipe_files(group: Group) -> dict[str, bytes]:
+    """The user's files that the recipe reaches, by their paths below their common folder."""
+    texts = source_of(group.config, group.stream).texts
+    files = {Path(file).resolve() for file in [*texts, *_imported_beside(group.config)]}
+    files = {file for file in files if file.is_file()}
+    root = os.path.commonpath([file.parent for file in files]) if files else ""
+    copies = {file.relative_to(root).as_posix(): file.read_bytes() for file in sorted(files)}
+    return copies | _cells(texts)
+
+
+def _variant(run: Run) -> Variant:
+    group = run.group
+    fixed = {name: str(value) for name, value in run.swept if name not in group.traced}
+    return Variant(fixed, list(group.traced), group.trace, weight_count(group))
+
+
+def _imported_beside(config: Config) -> Iterable[str]:
+    """A helper that holds only constants has no function that would lead to it."""
+    package = getattr(config.recipe, "__module__", "").partition(".")[0]
+    if not package.startswith(USER_PACKAGE):
+        return ()
+    modules = (m for name, m in list(sys.modules.items()) if name.startswith(f"{package}."))
+    return [module.__file__ for module in modules if module.__file__]
+
+
+def _cells(texts: Mapping[str, list[str]]) -> dict[str, bytes]:
+    """A notebook has no file to copy, so its functions are kept as they were written."""
+    functions = [text for file in texts if not Path(file).is_file() for text in texts[file]]
+    return {NOTEBOOK_CELLS: "\n\n\n".join([*functions, ""]).encode()} if functions else {}
