@@ -1,4 +1,5 @@
 import pickle
+import re
 import tracemalloc
 
 import numpy as np
@@ -116,9 +117,10 @@ def test_synthetic_classes_overlap_but_can_be_told_apart():
 
 
 def numbered(sizes, start=0):
-    """Grey images whose pixels give their place in their class, and their labels."""
+    """Noisy grey images whose first pixel gives their place in their class, and their labels."""
     places = np.concatenate([start + np.arange(size) for size in sizes])
-    images = np.uint8(np.broadcast_to(places[:, None, None], (len(places), 32, 32)))
+    images = np.random.default_rng(start).integers(0, 256, (len(places), 32, 32), np.uint8)
+    images[:, 0, 0] = places
     return images, np.repeat(np.arange(len(sizes)), sizes)
 
 
@@ -127,21 +129,21 @@ def places(dataset, images):
 
 
 @pytest.mark.parametrize(
-    ("own_train", "own_test", "train", "test", "shrunk"),
+    ("own_train", "own_test", "train", "test", "note"),
     [
-        (9, 0, range(6), [6, 7, 8], False),
-        (6, 4, range(6), [101, 102, 103], False),  # Its own test split is large enough.
-        (10, 2, range(6), [7, 8, 9], False),  # As ImageNet32: both come from the training images.
-        (5, 3, range(5), [100, 101, 102], True),  # As CIFAR-100.
-        (5, 2, range(5), [100, 101], True),  # As Tiny ImageNet.
+        (9, 0, range(6), [6, 7, 8], "^$"),
+        (6, 4, range(6), [101, 102, 103], "^$"),  # Its own test split is large enough.
+        (10, 2, range(6), [7, 8, 9], "has 2 images .* 3 are needed"),  # As ImageNet32.
+        (5, 3, range(5), [100, 101, 102], "smaller"),  # As CIFAR-100.
+        (5, 2, range(5), [100, 101], "smaller"),  # As Tiny ImageNet.
     ],
 )
-def test_the_split_follows_the_protocol_or_the_source(own_train, own_test, train, test, shrunk):
+def test_the_split_follows_the_protocol_or_the_source(own_train, own_test, train, test, note):
     data = numbered([own_train + 5, own_train, own_train + 1])
     dataset = open_dataset((data, numbered([own_test] * 3, 100)) if own_test else data, 6, 3)
     assert (places(dataset, dataset.train(1)), places(dataset, dataset.test(1))) == ([*train], test)
-    assert bool(dataset.record["split"]["note"]) == shrunk
-    np.testing.assert_allclose(dataset.scale.mean, np.mean(train) / 255)
+    assert re.search(note, dataset.record["split"]["note"])
+    np.testing.assert_allclose(dataset.scale.mean[0, 0], np.mean(train) / 255)
 
 
 @given(st.lists(st.integers(2, 30), min_size=2, max_size=5), st.integers(0, 9), st.data())

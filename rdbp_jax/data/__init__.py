@@ -8,10 +8,12 @@ from typing import Any
 from rdbp_jax.data.arrays import Arrays
 from rdbp_jax.data.cache import cache_root, converted
 from rdbp_jax.data.dataset import Dataset
+from rdbp_jax.data.decoding import Decoder
 from rdbp_jax.data.dohare import DohareFolder
 from rdbp_jax.data.formats import recognise
 from rdbp_jax.data.pixels import DEFAULT_SIZE, parse_size
 from rdbp_jax.data.readers.tfds import prepared_folder
+from rdbp_jax.data.resuming import decoded_as_before
 from rdbp_jax.data.source import Source
 from rdbp_jax.data.split import choose_split
 from rdbp_jax.data.stream import ClassOrder, task_classes
@@ -24,6 +26,7 @@ __all__ = [
     "PathLike",
     "Source",
     "choose_split",
+    "decoded_as_before",
     "open_source",
     "task_classes",
 ]
@@ -37,6 +40,7 @@ def open_source(
     image_size: int | str | None = None,
     cache_dir: PathLike | None = None,
     quiet: bool = True,
+    reduce_jpegs: bool = True,
 ) -> Source:
     """The source that ``--data`` names, converted first if it is slow to read."""
     wanted = parse_size(image_size)
@@ -58,7 +62,7 @@ def open_source(
         if isinstance(found, Path):
             source = DohareFolder(found, size)
         else:
-            source = converted(found, size, cache_root(cache_dir), quiet)
+            source = converted(found, Decoder(size, reduce_jpegs), cache_root(cache_dir), quiet)
     if wanted and source.image_shape[:2] != wanted:
         raise ValueError(
             f"{source.label} holds floats, which are not resized: leave out image_size"

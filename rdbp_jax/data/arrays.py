@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from rdbp_jax.data.labels import ranked, rows_by_label
-from rdbp_jax.data.pixels import as_pixels, channels_last, fit
+from rdbp_jax.data.pixels import as_pixels, channel_notes, channels_last, fit
 from rdbp_jax.data.source import Size, Source
 
 
@@ -24,7 +24,9 @@ class Arrays(Source):
             raise ValueError(
                 "the training and test arrays differ in shape or type: make them alike"
             )
-        labels = ranked(splits[0][1], splits[-1][1], self.label)
+        counts = [{label: len(rows) for label, rows in split.items()} for _, split in splits]
+        self.notes = notes = channel_notes(splits[0][0])
+        labels = ranked(counts[0], counts[1] if two_pairs else {}, self.label, notes)
         none = np.arange(0)
         self._parts = [[(x, rows.get(label, none)) for x, rows in splits] for label in labels]
         self._size = size

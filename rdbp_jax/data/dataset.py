@@ -8,7 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from rdbp_jax.data.scale import Scale, check_scale, recovered_mean
+from rdbp_jax.data.scale import (
+    Scale,
+    check_rescaled,
+    check_splits_agree,
+    check_undeclared,
+    recovered_mean,
+)
 from rdbp_jax.data.source import Source
 from rdbp_jax.data.split import Split
 from rdbp_jax.data.stream import ClassOrder, task_classes
@@ -47,6 +53,8 @@ class Dataset:
 
         pixel_range = pixel_range or (255 if source.dtype == np.uint8 else None)
         self._rescale = self._measured_scale(pixel_range) if pixel_range else None
+        if source.own_tests:
+            self._compare_splits()
         self.record, mean = self._survey()
         self.scale = self._rescale or Scale(1, mean)
         self._check_ahead()
@@ -119,7 +127,15 @@ class Dataset:
         for class_id in range(self.classes):
             total += self._finite(class_id, rows).sum(0, dtype=np.float64)
         mean = total / (self.classes * len(rows)) / pixel_range
-        return Scale(pixel_range, mean, declared=self.source.dtype.kind == "f")
+        return Scale(pixel_range, mean, self.source.dtype.kind == "f", self.source.reduced_jpegs)
+
+    def _compare_splits(self) -> None:
+        """The deviation of all the images can hide a small test split on another scale."""
+        per_class, peaks = max(2, SAMPLE_IMAGES // self.classes), []
+        for class_id in range(self.classes):
+            splits = self.split.train_rows(), self.split.test_rows(class_id)
+            peaks.append([np.abs(self._finite(class_id, r[:per_class])).max() for r in splits])
+        check_splits_agree(self.source.label, *np.max(peaks, axis=0).tolist())
 
     def _survey(self) -> tuple[dict[str, Any], np.ndarray]:
         """The record and the recovered mean image, from an even sample so as to start quickly."""
@@ -138,8 +154,10 @@ class Dataset:
             lowest, highest = np.minimum(lowest, images.min(0)), np.maximum(highest, images.max(0))
         mean, square = np.mean(moments, axis=0)
         std = math.sqrt(max(square - mean**2, 0))
-        if not self._rescale:
-            check_scale(source.label, mean, std, lowest.min(), highest.max())
+        if self._rescale:
+            check_rescaled(source.label, self._rescale, std, lowest, highest)
+        else:
+            check_undeclared(source.label, mean, std, lowest.min(), highest.max())
         record = {
             "label": source.label,
             "synthetic": generator is not None,
@@ -151,6 +169,8 @@ class Dataset:
             "fingerprint": digest.hexdigest()[:16],
             "class_order": self._order and self._order.fingerprint,
             "class_names": source.class_names,
+            "reduced_jpegs": source.reduced_jpegs,
+            "notes": list(source.notes),
         }
         return record, recovered_mean(lowest, highest)
 

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from rdbp_jax.data.pixels import as_pixels, channels_last, fit
+from rdbp_jax.data.listing import refuse_dangling
+from rdbp_jax.data.pixels import as_pixels, channel_notes, channels_last, fit
 from rdbp_jax.data.source import MOST_CLASSES, Size, Source, refuse_beyond
 
 
@@ -25,6 +26,7 @@ class DohareFolder(Source):
             raise ValueError(
                 f"{folder / f'{missing[0]}.npy'} is missing: number the classes from 0, with no gap"
             )
+        refuse_dangling(files.values())
         self.label = (folder.parent if folder.name == "classes" else folder).name
         self._files = [files[number] for number in range(len(files))]
         self._size = size
@@ -39,6 +41,7 @@ class DohareFolder(Source):
                     f"{file} holds {kinds[-1]}, but {self._files[0].name} holds {kinds[0]}: "
                     "save every class alike"
                 )
+        self.notes = channel_notes(images)
         blank = self.read(0, np.arange(0))
         self.image_shape, self.dtype = blank.shape[1:], blank.dtype
 

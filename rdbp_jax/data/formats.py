@@ -1,13 +1,13 @@
 """Tells which format a path holds."""
 
 import functools
-import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
 
 from rdbp_jax.data.dohare import DohareFolder, is_class_file
+from rdbp_jax.data.listing import Listing, list_files, refuse_dangling
 from rdbp_jax.data.readers import (
     Contents,
     Job,
@@ -16,16 +16,15 @@ from rdbp_jax.data.readers import (
     archives,
     batches,
     folders,
+    npz,
     parquet,
     tfds,
 )
-from rdbp_jax.data.source import MOST_IMAGES, refuse_beyond
-
-DEEPEST = 8
 
 
 def recognise(path: Path) -> Reader | Path:
     """The reader that converts ``path``, or the folder of class files that needs none."""
+    refuse_dangling([path])
     if not path.exists():
         raise ValueError(f"{path} does not exist: give --data a folder, an archive or tfds:NAME")
     # A file keeps the name it was given: in a download cache it may be a link to a bare hash.
@@ -40,46 +39,40 @@ def recognise(path: Path) -> Reader | Path:
         if folder.is_dir() and any(map(is_class_file, folder.iterdir())):
             return folder
 
-    files = sorted(_walk(path), key=str) if path.is_dir() else [path]
+    listing = list_files(path) if path.is_dir() else Listing(root, [path], [])
+    files = listing.files
     if infos := [file for file in files if file.name == tfds.INFO and _is_tfds(file)]:
         folder = _only(path, infos)
         inside = [file for file in files if file.parent == folder]
+        refuse_dangling(inside)
         return Reader(
             folder, _tfds_label(folder), inside, functools.partial(tfds.read_tfds, folder)
         )
     if found := [file for file in files if is_class_file(file)]:
         return _only(path, found)
-    for found, read in (
-        (batches.batches_among(files), batches.read_batches),
-        (list(filter(parquet.is_parquet, files)), functools.partial(parquet.read_parquet, root)),
-        (list(filter(folders.is_image, files)), functools.partial(folders.read_folders, root)),
-    ):
-        if found:
-            return Reader(path, path.name, found, functools.partial(read, found))
+
+    def reader(found: list[Path], read: Callable[..., Contents], notes: list[str]) -> Reader:
+        refuse_dangling(found)
+        return Reader(path, path.name, found, functools.partial(read, root, found), notes)
+
+    if found := batches.batches_among(files):
+        return reader(found, batches.read_batches, listing.splits_but(found))
+    arrays = list(filter(npz.is_npz, files))
+    tables, images = list(filter(parquet.is_parquet, files)), list(filter(folders.is_image, files))
+    # Beside other data, an npz file under any other name is likelier to hold statistics.
+    if any(file.stem == "train" for file in arrays) or (arrays and not tables and not images):
+        return reader(arrays, npz.read_npz, listing.splits_but(arrays))
+    if tables:
+        return reader(tables, parquet.read_parquet, listing.splits_but(tables))
+    if images:
+        return reader(images, folders.read_folders, listing.all_but(images))
     if found := sorted(filter(archives.is_archive, files)):
         raise ValueError(f"{path} holds only archives: name one, as in --data={found[0]}")
     raise ValueError(
         f"{path} holds no images in a known layout: give classes/N.npy, the training batches of "
-        "ImageNet32 or CIFAR, a folder of images a class, parquet files or a prepared TFDS folder"
+        "ImageNet32 or CIFAR, a folder of images a class, npz or parquet files, or a prepared "
+        "TFDS folder"
     )
-
-
-def _walk(root: Path) -> Iterator[Path]:
-    """Every file, through links too, but not hidden ones or those of our own workdirs."""
-
-    def refuse(error: OSError) -> None:
-        raise ValueError(f"{error.filename} cannot be listed ({error.strerror}): fix or move it")
-
-    count = 0
-    for name, subfolders, files in os.walk(root, onerror=refuse, followlinks=True):
-        folder = Path(name)
-        loops = folder.is_symlink() and folder.parent.resolve().is_relative_to(folder.resolve())
-        if loops or "run.json" in files or len(folder.parts) - len(root.parts) > DEEPEST:
-            subfolders.clear()
-            continue
-        subfolders[:] = [s for s in subfolders if s[0] != "." and s not in ("__MACOSX", "@eaDir")]
-        refuse_beyond(MOST_IMAGES, count := count + len(files), "files or more", root)
-        yield from (folder / file for file in files if not file.startswith("."))
 
 
 def _only(path: Path, files: list[Path]) -> Path:
@@ -116,6 +109,7 @@ def _read_archive(file: Path, job: Job) -> Contents:
     try:
         inner = recognise(job.scratch)
         contents = _read_classes(inner, job) if isinstance(inner, Path) else inner.open(job)
+        job.notes.extend([] if isinstance(inner, Path) else inner.notes)
     except ValueError as error:
         raise named_by_archive(error) from error
     return Contents(contents.images, parts(contents), contents.names)
@@ -123,6 +117,7 @@ def _read_archive(file: Path, job: Job) -> Contents:
 
 def _read_classes(folder: Path, job: Job) -> Contents:
     source = DohareFolder(folder, job.size)
+    job.notes.extend(source.notes)
 
     def part(class_id: int, size: int) -> Part:
         images = source.read(class_id, np.arange(size))

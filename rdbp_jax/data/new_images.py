@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from rdbp_jax.data.pixels import as_pixels, channels_last, decode, fit
+from rdbp_jax.data.decoding import Decoder
+from rdbp_jax.data.pixels import as_pixels, channels_last, fit
 from rdbp_jax.data.scale import Scale
 from rdbp_jax.store.workdir import SCALE
 
@@ -18,9 +19,10 @@ def as_inputs(images: Any, image_shape: tuple[int, ...], own_scale: Scale | None
     if len(images) == 0:
         raise ValueError("there are no images to classify: give at least one")
     if isinstance(images[0], str | os.PathLike):
-        images = [decode(Path(file).expanduser(), (height, width), file) for file in images]
+        decoder = Decoder((height, width), bool(own_scale and own_scale.reduced_jpegs))
+        images = [decoder.decode(Path(file).expanduser(), file) for file in images]
     images = np.asarray(images)
-    images = images[None] if images.ndim == 3 and images.shape[-1] in (1, 3, 4) else images
+    images = images[None] if images.ndim == 3 and images.shape[-1] <= 4 else images
     images = fit(as_pixels(channels_last(images, "images"), "images"), (height, width))
     scale = own_scale if own_scale and own_scale.declared else None
     if images.dtype == np.uint8:
@@ -32,8 +34,7 @@ def as_inputs(images: Any, image_shape: tuple[int, ...], own_scale: Scale | None
         scale = Scale(255, own_scale.mean)
     if images.shape[1:] != image_shape or not np.isfinite(images).all():
         raise ValueError(f"floats must be finite, and of shape [image, *{image_shape}]")
-    if scale:
-        return scale.apply(images)
-    if np.abs(images).max() > 2 or images.min() >= 0:
+    inputs = scale.apply(images) if scale else images.astype(np.float32)
+    if np.abs(inputs).max() > 2 or (not scale and inputs.min() >= 0):
         raise ValueError("these floats are not at the input scale: give 8-bit pixels or files")
-    return images.astype(np.float32)
+    return inputs

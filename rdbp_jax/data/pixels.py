@@ -1,18 +1,15 @@
 """Brings 8-bit images to one size, in RGB, whether they come encoded or as arrays."""
 
+import math
 import re
-from pathlib import Path
-from typing import IO
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from rdbp_jax.data.source import Size
 
 DEFAULT_SIZE = (32, 32)
 LARGEST_SIDE = 256
-# Named, since Pillow would hand some other formats to outside programs.
-FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 
 
 def parse_size(size: int | str | None) -> Size | None:
@@ -27,26 +24,44 @@ def parse_size(size: int | str | None) -> Size | None:
     return int(sides[1]), int(sides[2] or sides[1])
 
 
-def decode(file: Path | IO[bytes], size: Size, name: object) -> np.ndarray:
-    try:
-        with Image.open(file, formats=FORMATS) as image:
-            return _fitted(ImageOps.exif_transpose(image), size)
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise ValueError(
-            f"{name} cannot be read as an image ({error}): replace it with a whole JPEG or PNG, "
-            "or remove it"
-        ) from error
-
-
 def fit(images: np.ndarray, size: Size) -> np.ndarray:
     """NHWC images as the cache would hold them. Those that are not 8-bit stay as they are."""
     if images.dtype != np.uint8 or images.shape[1:] == (*size, 3):
         return images
     planes = images[..., 0] if images.shape[-1] == 1 else images
-    fitted = np.empty((len(images), *size, 3), np.uint8)
+    result = np.empty((len(images), *size, 3), np.uint8)
     for index, plane in enumerate(planes):
-        fitted[index] = _fitted(Image.fromarray(plane), size)
-    return fitted
+        result[index] = fitted(Image.fromarray(plane), size)
+    return result
+
+
+def fitted(image: Image.Image, size: Size) -> np.ndarray:
+    if image.has_transparency_data:
+        # What lies under a transparent pixel is arbitrary, and often as black as the ink.
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    # A box filter, with no cropping, is how ImageNet32 was made.
+    return np.asarray(image.convert("RGB").resize(size[::-1], Image.Resampling.BOX))
+
+
+def channel_notes(images: np.ndarray) -> list[str]:
+    """What becomes of a channel beyond the colours of NHWC images."""
+    if images.shape[-1] not in (2, 4):
+        return []
+    if images.dtype.kind == "f":
+        return ["The floats' fourth channel is an input like the others, and not an opacity."]
+    return ["The last channel is taken as opacity, and the images are put on white."]
+
+
+def from_planes(rows: np.ndarray, where: object) -> np.ndarray:
+    """NHWC images from rows of three square colour planes, as CIFAR and ImageNet32 have them."""
+    side = math.isqrt(rows.shape[-1] // 3) if rows.ndim == 2 else 0
+    if not side or rows.shape[-1] != 3 * side**2:
+        raise ValueError(
+            f"{where} has shape {rows.shape}, which is not a row of three square colour planes for "
+            "each image: save the images in an .npz file as [image, height, width, channel]"
+        )
+    return rows.reshape(len(rows), 3, side, side).transpose(0, 2, 3, 1)
 
 
 def channels_last(images: np.ndarray, where: object) -> np.ndarray:
@@ -55,9 +70,10 @@ def channels_last(images: np.ndarray, where: object) -> np.ndarray:
         raise ValueError(f"{where} holds {images.dtype}: give 8-bit pixels, or floats")
     if images.ndim == 3:
         return images[..., None]
-    if images.ndim == 4 and images.shape[-1] in (1, 3, 4):
+    channels = (1, 3, 4) if images.dtype.kind == "f" else (1, 2, 3, 4)
+    if images.ndim == 4 and images.shape[-1] in channels:
         return images
-    if images.ndim == 4 and images.shape[1] in (1, 3, 4):
+    if images.ndim == 4 and images.shape[1] in channels:
         return images.transpose(0, 2, 3, 1)
     raise ValueError(
         f"{where} has shape {images.shape}: give [image, height, width, channel], or the channels "
@@ -75,14 +91,3 @@ def as_pixels(images: np.ndarray, where: object) -> np.ndarray:
             "their scale with --pixel_range"
         )
     return images.astype(np.uint8)
-
-
-def _fitted(image: Image.Image, size: Size) -> np.ndarray:
-    if image.mode.startswith("I;16"):  # Pillow's own conversion would clip these to white.
-        image = Image.fromarray(np.uint8(np.asarray(image) >> 8))
-    elif image.mode in ("I", "F"):
-        raise ValueError("its pixels have 32 bits, and no known range")
-    elif image.mode == "P":
-        image = image.convert("RGBA")  # Pillow warns if a palette's transparency is dropped.
-    # A box filter, with no cropping, is how ImageNet32 was made.
-    return np.asarray(image.convert("RGB").resize(size[::-1], Image.Resampling.BOX))

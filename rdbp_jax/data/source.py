@@ -24,6 +24,8 @@ class Source(Protocol):
     own_tests: list[int] | None = None
     class_names: list[str] | None = None
     generator: str | None = None  # Names the generator of synthetic images.
+    notes: Sequence[str] = ()  # Sentences on whatever was passed over or replaced.
+    reduced_jpegs: bool = False  # Whether any JPEG was decoded at a reduced size.
 
     def read(self, class_id: int, examples: np.ndarray) -> np.ndarray:
         """Those images of one class, in NHWC and at the source's own scale."""

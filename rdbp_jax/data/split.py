@@ -48,9 +48,12 @@ def choose_split(source: Source, train: int, test: int, given: Collection[str] =
     own = tuple(source.sizes), "the source's test split"
     if train <= most_train and test <= most_test:
         return Split(train, test, *own)
+    scarcest = source.place(own_tests.index(most_test))
+    shortfall = f"the source's test split has {most_test or 'no'} images of {scarcest}"
     if train + test <= most_train:
         whose = "training images" if source.own_tests else "images"
-        return Split(train, test, tuple(trains), f"each class's last {whose}")
+        note = f"{shortfall}, where {test} are needed" if source.own_tests else ""
+        return Split(train, test, tuple(trains), f"each class's last {whose}", note)
 
     if most_test:
         fitted = {"train_per_class": min(train, most_train), "test_per_class": min(test, most_test)}
@@ -67,7 +70,9 @@ def choose_split(source: Source, train: int, test: int, given: Collection[str] =
     short = own_tests.index(most_test) if short is None else short
     has = f"{trains[short]} + {own_tests[short]}" if source.own_tests else trains[short]
     remedy = f"try --train_per_class={min(train, fits[0])} --test_per_class={fits[1]}"
+    remedy = remedy if sum(fits) <= min(source.sizes) else "add images, or remove the class"
+    lacking = f", and {shortfall}" if source.own_tests and not most_test else ""
     raise ValueError(
         f"{source.place(short)} has {has} images, too few for {train} to train and {test} to "
-        f"test: {remedy if sum(fits) <= min(source.sizes) else 'add images, or remove the class'}"
+        f"test{lacking}: {remedy}"
     )

@@ -7,18 +7,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rdbp_jax.data.decoding import Decoder
 from rdbp_jax.data.labels import Label
 from rdbp_jax.data.source import Size
 
 PART_BYTES = 2**25
+IMAGE_COLUMNS, LABEL_COLUMNS = ("image", "img"), ("fine_label", "label", "labels")
 
 
 class Job(NamedTuple):
     """What the cache gives a reader."""
 
-    size: Size
+    decoder: Decoder
     scratch: Path  # Does not exist yet, and is removed afterwards.
     progress: Callable[[str, int, str], Any]  # A verb, a total and its unit give a tqdm bar.
+    notes: list[str]  # The reader adds a sentence for whatever it passes over.
+
+    @property
+    def size(self) -> Size:
+        return self.decoder.size
 
     @property
     def part_images(self) -> int:
@@ -49,12 +56,13 @@ class Reader(NamedTuple):
     label: str
     files: Sequence[Path]
     open: Callable[[Job], Contents]
+    notes: Sequence[str] = ()  # On the other files, which can change with no new conversion.
 
 
 def columns(available: Mapping[str, Any] | Sequence[str], where: object) -> tuple[str, str]:
     """The names under which a table or a record holds its image and its label."""
-    image = [name for name in ("image", "img") if name in available]
-    label = [name for name in ("fine_label", "label", "labels") if name in available]
+    image = [name for name in IMAGE_COLUMNS if name in available]
+    label = [name for name in LABEL_COLUMNS if name in available]
     if not (image and label):
         raise ValueError(
             f"{where} has the fields {', '.join(available)}: give data with `image` and `label`"

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
+from rdbp_jax.data.notes import passed_over
 from rdbp_jax.data.readers import Job
 from rdbp_jax.data.source import MOST_BYTES, MOST_IMAGES, refuse_beyond
 
@@ -21,15 +22,19 @@ def is_archive(file: Path) -> bool:
 
 
 def unpack(file: Path, job: Job) -> None:
-    """Write the archive's plain files under ``job.scratch``. Links are passed over."""
+    """Write the archive's plain files and folders under ``job.scratch``."""
     try:
         if file.suffix.lower() == ".zip":
             with zipfile.ZipFile(file) as zipped:
                 members = [(m.filename, m.file_size, m) for m in zipped.filelist if not m.is_dir()]
                 _write(file, members, zipped.open, job)
+                folders = [m.filename for m in zipped.filelist if m.is_dir()]
         else:
             with tarfile.open(file) as tar:
                 _write(file, [(m.name, m.size, m) for m in tar if m.isfile()], tar.extractfile, job)
+                folders = [m.name for m in tar if m.isdir()]
+                links = [m.name for m in tar if m.issym() or m.islnk()]
+                job.notes.extend(passed_over("Links in the archive", links))
                 # The checksum lies at the very end, where tarfile never reads.
                 while tar.fileobj.read(2**20):
                     pass
@@ -37,6 +42,15 @@ def unpack(file: Path, job: Job) -> None:
         if isinstance(error, OSError) and error.errno:  # The disk's fault, and not the archive's.
             raise
         raise ValueError(f"{file} is not a whole archive ({error}): download it again") from error
+    for name in folders:  # The empty ones too, so that a class without images is noticed.
+        _target(file, name.lstrip("/"), job).mkdir(parents=True, exist_ok=True)
+
+
+def _target(file: Path, name: str, job: Job) -> Path:
+    target = job.scratch.joinpath(*PurePosixPath(name.replace("\\", "/")).parts).resolve()
+    if not target.is_relative_to(job.scratch.resolve()):
+        raise ValueError(f"{file} has the member {name}, outside its folder: repack it")
+    return target
 
 
 def _write(
@@ -53,9 +67,7 @@ def _write(
         raise OSError(28, f"unpacking it needs {total / 1e9:.1f} GB")
     with job.progress("Unpacking", total, "B") as bar:
         for name, size, member in members:
-            target = job.scratch.joinpath(*PurePosixPath(name.replace("\\", "/")).parts).resolve()
-            if not target.is_relative_to(job.scratch.resolve()):
-                raise ValueError(f"{file} has the member {name}, outside its folder: repack it")
+            target = _target(file, name, job)
             target.parent.mkdir(parents=True, exist_ok=True)
             source = open_member(member)
             assert source is not None

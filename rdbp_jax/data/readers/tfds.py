@@ -1,17 +1,21 @@
 """TensorFlow Datasets: a prepared folder, or a data set by name. TFDS is imported only here."""
 
+import contextlib
+import importlib
 import importlib.util
 import io
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
-from rdbp_jax.data.labels import Label, split_of
-from rdbp_jax.data.pixels import decode
+from rdbp_jax.data.labels import Label, any_labelled
 from rdbp_jax.data.readers import Contents, Job, Part, columns
+from rdbp_jax.data.source import MOST_IMAGES
+from rdbp_jax.data.split_names import TRAIN, by_preference, choose_test, split_of
 
 INFO = "dataset_info.json"
 # TFDS shuffles what it prepares. One of these fields restores the order of the original files.
@@ -35,8 +39,10 @@ def prepared_folder(name: str) -> Path:
     if not builder.is_prepared():
         if type(builder).__module__.startswith("tensorflow_datasets."):
             _load_tensorflow(f"preparing tfds:{name}")
+        file_format = _usable_format()
         try:
-            builder.download_and_prepare(file_format="array_record")
+            with _whole_parquet_files():
+                builder.download_and_prepare(file_format=file_format)
         except Exception as error:  # Each builder, and the network, has its own.
             raise ValueError(
                 f"tfds:{name} could not be downloaded and prepared ({error}): "
@@ -55,14 +61,21 @@ def read_tfds(folder: Path, job: Job) -> Contents:
     features, splits = builder.info.features, builder.info.splits
     image, label = columns(features, folder)
     key = next((name for name in ORDER_FIELDS if name in features), None)
-    named = {split_of(name): name for name in sorted(splits, key=len, reverse=True)}
-    train = named.get("train") or next(iter(splits))
-    tests = [named[split] for split in ("test", "val") if named.get(split, train) != train]
+    shortest_first = sorted(splits, key=len, reverse=True)[::-1]
+    unnamed = [name for name in splits if not split_of(name)]
+    train = [*by_preference(shortest_first, TRAIN), *unnamed, *splits][0]
+    if split_of(train) != TRAIN:
+        job.notes.append(f"No split is named train, so {train} trains.")
     # Images are decoded as those of every other source are.
     options = {"decoders": {image: tfds.decode.SkipDecoding()}}
     random_access = builder.info.file_format in tfds.core.FileFormat.with_random_access()
     if not random_access:
         _load_tensorflow(f"reading the tfrecord files of {folder}")
+    elif builder.info.file_format == tfds.core.FileFormat.ARRAY_RECORD and not _has_array_record():
+        raise ValueError(
+            f"reading {folder} needs the array_record package, which TFDS installs on Linux only: "
+            "remove that folder and give --data=tfds:NAME, which prepares it in another format"
+        )
 
     def records(split: str) -> Iterator[Any]:
         try:
@@ -82,7 +95,7 @@ def read_tfds(folder: Path, job: Job) -> Contents:
         origin = f"the {split} split of {folder}"
         rows = (
             (
-                decode(io.BytesIO(record[image]), job.size, f"record {number} of {origin}"),
+                job.decoder.decode(io.BytesIO(record[image]), f"record {number} of {origin}"),
                 record[label],
                 key and str(record[key]),
             )
@@ -92,11 +105,36 @@ def read_tfds(folder: Path, job: Job) -> Contents:
             pixels, labels, keys = zip(*some, strict=True)
             yield Part(np.stack(pixels), labels, split != train, origin, keys if key else None)
 
-    labelled = [split for split in tests if next(records(split))[label] != -1]
-    used = [train, *labelled[:1]]
+    def is_labelled(split: str) -> bool:
+        return any_labelled(record[label] for record in records(split))
+
+    test = choose_test((name for name in shortest_first if name != train), is_labelled, job.notes)
+    used = [train, test] if test else [train]
     names: dict[Label, str] = dict(enumerate(getattr(features[label], "names", [])))
     count = sum(splits[split].num_examples for split in used)
     return Contents(count, itertools.chain.from_iterable(map(parts, used)), names)
+
+
+def _usable_format() -> str:
+    if _has_array_record():
+        return "array_record"
+    # TFDS reads a parquet split into memory whole, so that format comes last.
+    return "tfrecord" if importlib.util.find_spec("tensorflow") else "parquet"
+
+
+def _has_array_record() -> bool:
+    try:
+        importlib.import_module("array_record.python.array_record_module")
+    except ImportError:
+        return False
+    return True
+
+
+def _whole_parquet_files() -> contextlib.AbstractContextManager[Any]:
+    """TFDS 4.9.10 loses rows between the batches of a parquet file, so each file is one batch."""
+    from tensorflow_datasets.core.file_adapters import ParquetFileAdapter
+
+    return mock.patch.object(ParquetFileAdapter, "_BATCH_SIZE", MOST_IMAGES, create=True)
 
 
 def _load_tensorflow(purpose: str) -> None:
@@ -112,5 +150,5 @@ def _load_tensorflow(purpose: str) -> None:
 
 def _damaged(folder: Path, error: Exception) -> ValueError:
     return ValueError(
-        f"{folder} is not a whole TFDS data set ({error}): prepare it again, as array_record"
+        f"{folder} is not a whole TFDS data set ({error}): remove it, and prepare it again"
     )
