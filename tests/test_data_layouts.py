@@ -1,9 +1,11 @@
 """Splits, classes and labels: each is read as it was meant, or the user hears why not."""
 
 import json
+import os
 import pickle
 import shutil
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -250,5 +252,7 @@ def test_tfds_works_without_array_record(tmp_path, monkeypatch):
 
     source = open_source("tfds:portable", image_size=4)
     np.testing.assert_array_equal([source.read(c, np.arange(110)) for c in (0, 1)], many)
+    # TFDS remembers the package once it has imported it, so only the files show that it is unused.
+    assert not list(Path(os.environ["TFDS_DATA_DIR"]).glob("portable/*/*.array_record*"))
     with pytest.raises(ValueError, match="needs the array_record package"):
         open_source(tmp_path / "from linux")

@@ -134,6 +134,11 @@ def test_a_deviation_off_the_scale_is_refused(data, pixel_range, message):
         open_dataset(data, 4, 2, pixel_range)
 
 
+def test_an_opaque_alpha_channel_changes_no_pixel():
+    opaque = np.concatenate([PIXELS, np.full_like(PIXELS[..., :1], 255)], axis=-1)
+    np.testing.assert_array_equal(open_source(rows(opaque)).read(1, np.arange(6)), PIXELS[1])
+
+
 def test_dim_and_black_and_white_images_are_on_the_scale():
     for images in (PIXELS // 4, PIXELS // 128 * 255):
         expected = (images - images[:, :4].mean((0, 1))).std() / 255

@@ -97,6 +97,6 @@ def _one_each(labels: Any, images: int, where: object) -> np.ndarray:
         if any(isinstance(label, list | tuple | set | dict | np.ndarray) for label in labels):
             raise ValueError(f"{where} has lists or records as labels: {remedy}")
         labels = np.array(labels.tolist())
-    if missing or (labels.dtype.kind in "SU" and not np.strings.strip(labels).astype(bool).all()):
+    if missing or (labels.dtype.kind in "SU" and 0 in np.char.str_len(np.char.strip(labels))):
         raise ValueError(f"{where} has missing labels: label those images, or remove them")
     return labels
