@@ -1,6 +1,7 @@
 """A command's settings, and the checks that they pass before anything is written."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,7 +10,15 @@ from rdbp_jax import memory
 from rdbp_jax.compile_cache import use_compile_cache
 from rdbp_jax.configs import Config, find_config
 from rdbp_jax.console import Console
-from rdbp_jax.data import ClassOrder, Data, Dataset, PathLike, choose_split, open_source
+from rdbp_jax.data import (
+    ClassOrder,
+    Data,
+    Dataset,
+    PathLike,
+    choose_split,
+    decoded_as_before,
+    open_source,
+)
 from rdbp_jax.data.cache import cache_root
 from rdbp_jax.errors import require_positive
 from rdbp_jax.extending import Recipe
@@ -24,6 +33,7 @@ from rdbp_jax.store.redo import Redo, starting_afresh
 from rdbp_jax.store.workdir import (
     Manifest,
     computations,
+    data_records,
     default_workdir,
     manifest_for,
     read_checksums,
@@ -101,7 +111,8 @@ def prepare(settings: Settings) -> Experiment:
     kernels = Kernels(settings.kernel_path, settings.precision, settings.deterministic).checked()
     shard = parse_shard(settings.shard)
 
-    dataset = _open_dataset(settings, protocol, seeds)
+    opened = functools.partial(_open_dataset, settings, protocol, seeds)
+    dataset = decoded_as_before(opened, data_records(settings.workdir))
     protocol = _fitted(protocol, dataset, settings)
     whole_grid = grid.runs(protocol, dataset.image_shape, dataset.stream)
     by_config = {c.name: [run for run in whole_grid if run.config == c.name] for c in configs}
@@ -118,17 +129,13 @@ def prepare(settings: Settings) -> Experiment:
     given = settings.workdir
     workdir = Path(given).expanduser() if given else default_workdir(described(kernels))
     saved = manifest_for(workdir, described(kernels))
-    earlier_code, commands = (computations(saved), saved["commands"]) if saved else ({}, [])
-    code, notes = {}, []
+    commands = saved["commands"] if saved else []
+    saved_code = {k: v for k, v in computations(saved).items() if k not in redone} if saved else {}
+    code = {}
     for name, own in by_config.items():
         now = dataclasses.replace(describe(own, grid.parameters[name]), redone=name in redone)
-        was = None if name in redone else earlier_code.get(name)
+        was = saved_code.get(name)
         code[name] = with_saved_cells(now, was, own[0].group, workdir) if was else now
-        if was and not (was.user_source or was.built_in):
-            notes.append(
-                f"The results of {name} were saved without a record of its code, and are taken to "
-                f"be from today's. If you have edited it since, add --redo={name}."
-            )
     redo = {
         name: [run_folder(workdir, name, run.swept, run.seed) for run in by_config[name]]
         for name in redone
@@ -143,6 +150,12 @@ def prepare(settings: Settings) -> Experiment:
     placement = placement._replace(kernels=kernels)
     manifest = with_configs(described(kernels), code)
     files = {name: recipe_files(own[0].group) for name, own in by_config.items()}
+    notes = [
+        f"The results of {name} were saved without a record of its code, and are taken to be from "
+        f"today's. If you have edited it since, add --redo={name}."
+        for name, was in saved_code.items()
+        if name in code and not (was.user_source or was.built_in)
+    ]
     return Experiment(
         runs, protocol.tasks, dataset, placement, manifest, workdir, redo, files, notes
     )
@@ -167,9 +180,13 @@ def _redone(settings: Settings, configs: Sequence[Config]) -> list[str]:
     return names
 
 
-def _open_dataset(settings: Settings, protocol: Protocol, seeds: range) -> Dataset:
+def _open_dataset(
+    settings: Settings, protocol: Protocol, seeds: range, reduce_jpegs: bool
+) -> Dataset:
     require_positive(pixel_range=settings.pixel_range)
-    source = open_source(settings.data, settings.image_size, settings.cache_dir, settings.quiet)
+    source = open_source(
+        settings.data, settings.image_size, settings.cache_dir, settings.quiet, reduce_jpegs
+    )
     if source.dtype.kind != "f" and settings.pixel_range not in (None, 255):
         raise ValueError(f"{source.label} holds 8-bit pixels, not floats: leave out pixel_range")
     stream, order = protocol.stream_on(len(source.sizes), source.image_shape), None

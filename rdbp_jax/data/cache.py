@@ -11,7 +11,6 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import filelock
 import numpy as np
 from tqdm import tqdm
 
@@ -19,6 +18,7 @@ from rdbp_jax.data.decoding import Decoder
 from rdbp_jax.data.labels import Label, natural, ranked, rows_by_label
 from rdbp_jax.data.readers import Job, Part, Reader
 from rdbp_jax.data.source import MOST_BYTES, MOST_CLASSES, MOST_IMAGES, Source, refuse_beyond
+from rdbp_jax.store.files import locked
 from rdbp_jax.terminal import shows_bars
 
 LAYOUT = 2  # Raise it when a reader's output changes, and every source is converted again.
@@ -40,7 +40,7 @@ def converted(reader: Reader, decoder: Decoder, root: Path, quiet: bool) -> Sour
         return source
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(folder.with_suffix(".lock")), contextlib.ExitStack() as cleanup:
+        with locked(folder.with_suffix(".lock")), contextlib.ExitStack() as cleanup:
             # Another process may have done it while this one waited.
             if not _open(folder, stamp, reader):
                 shutil.rmtree(draft, ignore_errors=True)

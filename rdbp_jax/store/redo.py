@@ -60,9 +60,9 @@ def make_way(workdir: Path, command: Manifest, redo: Redo, tasks: int) -> dict[s
             for name in afresh
             if any(map(has_results, run_folders(workdir, name)))
         }
-        kept = without(saved, afresh)
+        kept = without(saved, afresh)  # Its earlier commands no longer name those configs.
         fresh = {name: computation(command, name) for name in afresh}
-        write_manifest(workdir, with_configs(kept, computations(kept) | fresh))
+        write_manifest(workdir, with_configs(kept, computations(saved) | fresh))
     return places
 
 

@@ -3,7 +3,8 @@
 import contextlib
 import hashlib
 import json
-from collections.abc import Callable, Collection, Mapping
+import os
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -73,6 +74,15 @@ def default_workdir(manifest: Manifest) -> Path:
     digest = hashlib.sha256(json.dumps(identity(manifest), sort_keys=True).encode()).hexdigest()
     kind = "synthetic-" if manifest["data"]["synthetic"] else ""
     return Path("runs", f"{kind}{manifest['protocol']['name']}-{digest[:8]}")
+
+
+def data_records(given: str | os.PathLike[str] | None) -> Iterator[dict[str, Any]]:
+    """Of each workdir that a command might resume: the given one, or else every default one."""
+    for folder in [Path(given).expanduser()] if given else Path("runs").glob("*"):
+        with contextlib.suppress(ValueError, KeyError, OSError):  # It is not a workdir of ours.
+            manifest = read_manifest(folder)
+            if given or folder == default_workdir(manifest):
+                yield manifest["data"]
 
 
 def read_manifest(workdir: Path) -> Manifest:
