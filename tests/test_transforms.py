@@ -7,13 +7,14 @@ import optax
 import pytest
 from support import Tiny, saved_arrays, worst_error
 
-from rdbp_jax import Learner, l2_init, recipes, shrink_perturb, upgd
+from rdbp_jax import Learner, dbp, l2_init, recipes, shrink_perturb, upgd
 
 pytestmark = pytest.mark.usefixtures("strict_ranks")
 
 RANDOM = np.random.default_rng(0)
 START = {"body": np.float32(RANDOM.normal(size=(3, 4))), "head": np.float32(RANDOM.normal(size=5))}
 GRADS = [{k: np.float32(RANDOM.normal(size=w.shape)) for k, w in START.items()} for _ in range(6)]
+FALLING = optax.linear_schedule(0.3, 0.0, 3)
 
 
 def descend(optimizer, params=START, gradients=GRADS):
@@ -79,6 +80,41 @@ def test_noise_is_gaussian_and_new_for_each_step_leaf_and_seed(optimizer, std):
     assert np.mean(scaled**4) == pytest.approx(3, abs=0.15)
 
 
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda value: upgd(value),
+        lambda value: upgd(0.1, noise=value, weight_decay=value),
+        lambda value: l2_init(value, mask=lambda params: {k: k != "head" for k in params}),
+        lambda value: shrink_perturb(optax.sgd(0.1), value, value),
+    ],
+)
+def test_a_schedule_gives_each_step_its_own_value(build):
+    @jax.jit
+    def by_hand(value, grads, state, params):
+        return build(value).update(grads, state, params)
+
+    expected, state = START, build(0.3).init(START)
+    for value, grads in zip((0.3, 0.2, 0.1, 0.0), GRADS, strict=False):
+        updates, state = by_hand(value, grads, state, expected)
+        expected = optax.apply_updates(expected, updates)
+    assert worst_error(descend(build(FALLING), gradients=GRADS[:4]), expected) < 1e-5
+
+
+@pytest.mark.parametrize(
+    "optimizer",
+    [dbp(tuple(START), steps_per_task=1), l2_init(), upgd(), shrink_perturb(optax.sgd(0.1))],
+)
+def test_extra_keywords_are_accepted_as_by_sgd(optimizer):
+    def traced(**extra):
+        def step(state):
+            return optimizer.update(GRADS[0], state, START, **extra)
+
+        return str(jax.make_jaxpr(step)(optimizer.init(START)))
+
+    assert traced(value=1.0, grad=GRADS[0]) == traced()
+
+
 def test_the_loop_gives_each_seed_and_task_its_own_noise(small_run, tmp_path):
     def only_noise():
         return Learner(Tiny(), shrink_perturb(optax.sgd(0.0), noise=0.01))
@@ -108,6 +144,8 @@ def test_half_precision_keeps_its_types_and_the_state_can_be_donated(optimizer):
         (lambda: l2_init(-1.0), "pull must be 0 or more"),
         (lambda: upgd(utility_decay=1.0), "utility_decay must be"),
         (lambda: shrink_perturb(optax.sgd(0.1), noise=float("nan")), "noise must be"),
+        (lambda: upgd(utility_decay=FALLING), "utility_decay must be a number"),
+        (lambda: dbp(tuple(START), FALLING, steps_per_task=1), "give the schedule as shape"),
         (lambda: upgd().update(START, upgd().init(START)), "needs the weights"),
         (lambda: l2_init().update(START, l2_init().init(START)), "needs the weights"),
     ],

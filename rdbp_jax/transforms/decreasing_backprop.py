@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 
 from rdbp_jax.transforms.annealing import annealed_share
 from rdbp_jax.transforms.depths import Layers, depths_from_head, prefix_of
+from rdbp_jax.transforms.schedules import refuse_schedules
 
 
 class DBPState(NamedTuple):
@@ -29,7 +30,7 @@ def dbp(
     steps_per_task: int | None,
     shape: str | optax.Schedule = "exponential",
     floors: Sequence[ArrayLike] | None = None,
-) -> optax.GradientTransformation:
+) -> optax.GradientTransformationExtraArgs:
     """Scale each layer's updates by ``1 - l f + l f a^-n`` (Künzel et al., arXiv:2507.10637).
 
     ``n`` counts tasks from 0 and ``l`` counts layers back from the head, whose factor stays 1.
@@ -58,6 +59,7 @@ def dbp(
     (0.75, 1.0)
     """
     depths = depths_from_head(layers)
+    refuse_schedules("give the schedule as shape", decrease=decrease, speed=speed)
     _check(len(layers), decrease if floors is None else None, speed, steps_per_task, floors)
     share_at = annealed_share(shape, speed)
 
@@ -93,7 +95,7 @@ def dbp(
             task, step = task + finished, jnp.where(finished, 0, step)
         return scaled, DBPState(task, step, factors)
 
-    return optax.GradientTransformation(init, update)
+    return optax.with_extra_args_support(optax.GradientTransformation(init, update))
 
 
 def set_task(opt_state: optax.OptState, n: ArrayLike) -> optax.OptState:

@@ -38,15 +38,15 @@ class NoiseState(NamedTuple):
 
 def shrink_perturb(
     optimizer: optax.GradientTransformation,
-    weight_decay: ArrayLike = 1e-5,
-    noise: ArrayLike = 1e-5,
+    weight_decay: optax.ScalarOrSchedule = 1e-5,
+    noise: optax.ScalarOrSchedule = 1e-5,
     *,
     seed: ArrayLike = 0,
-) -> optax.GradientTransformation:
+) -> optax.GradientTransformationExtraArgs:
     """Shrink-and-perturb at every step (Dohare et al., Nature 632, 2024, after Ash and Adams).
 
     ``optimizer`` gets the gradient plus ``weight_decay`` times the weights. Then every parameter
-    gets Gaussian noise whose standard deviation is ``noise``.
+    gets Gaussian noise whose standard deviation is ``noise``. Both may be optax schedules.
 
     >>> params = {"w": jnp.ones(())}
     >>> optimizer = shrink_perturb(optax.sgd(0.5), weight_decay=0.5, noise=0.0)
@@ -54,11 +54,16 @@ def shrink_perturb(
     -0.75
     """
     require_non_negative(weight_decay=weight_decay, noise=noise)
-    perturb = optax.GradientTransformation(
-        lambda params: NoiseState.from_seed(seed),
-        lambda updates, state, params=None: state.add_to(updates, noise),
-    )
-    return optax.chain(optax.add_decayed_weights(weight_decay), optimizer, perturb)
+
+    def perturb(std: Any) -> optax.GradientTransformation:
+        return optax.GradientTransformation(
+            lambda params: NoiseState.from_seed(seed),
+            lambda updates, state, params=None: state.add_to(updates, std),
+        )
+
+    # Only a schedule needs a count in the state.
+    noisy = optax.inject_hyperparams(perturb)(noise) if callable(noise) else perturb(noise)
+    return optax.chain(optax.add_decayed_weights(weight_decay), optimizer, noisy)
 
 
 def set_noise_key(opt_state: optax.OptState, key: jax.Array) -> optax.OptState:

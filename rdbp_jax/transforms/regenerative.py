@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from jax.typing import ArrayLike
 
 from rdbp_jax.errors import require_non_negative
 
@@ -14,17 +13,22 @@ class L2InitState(NamedTuple):
     initial: optax.Params
 
 
-def l2_init(pull: ArrayLike = 1e-5, mask: Any = None) -> optax.GradientTransformation:
+def l2_init(
+    pull: optax.ScalarOrSchedule = 1e-5, mask: Any = None
+) -> optax.GradientTransformationExtraArgs:
     """Add ``pull * (w - w0)`` to the gradient (Kumar, Marklund and Van Roy, arXiv:2308.11958).
 
     ``w0`` is what ``init`` was given. Chain it before the optimizer. ``mask`` says which
     parameters it acts on, as in `optax.masked`: leave out a head that each task zeroes.
+    ``pull`` may be an optax schedule.
 
     >>> regulariser = l2_init(0.5)
     >>> state = regulariser.init({"w": jnp.ones(())})
     >>> float(regulariser.update({"w": jnp.zeros(())}, state, {"w": jnp.full((), 4.0)})[0]["w"])
     1.5
     """
+    if callable(pull):  # Only a schedule needs a count in the state.
+        return optax.inject_hyperparams(l2_init, static_args="mask")(pull, mask)
     require_non_negative(pull=pull)
 
     def init(params: optax.Params) -> L2InitState:
@@ -38,5 +42,5 @@ def l2_init(pull: ArrayLike = 1e-5, mask: Any = None) -> optax.GradientTransform
             raise ValueError("l2_init needs the weights: call update(grads, state, params)")
         return optax.tree.add_scale(updates, pull, optax.tree.sub(params, state.initial)), state
 
-    everywhere = optax.GradientTransformation(init, update)
+    everywhere = optax.with_extra_args_support(optax.GradientTransformation(init, update))
     return everywhere if mask is None else optax.masked(everywhere, mask)

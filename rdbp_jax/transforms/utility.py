@@ -9,6 +9,7 @@ from jax.typing import ArrayLike
 
 from rdbp_jax.errors import require_non_negative, require_share
 from rdbp_jax.transforms.noise import NoiseState
+from rdbp_jax.transforms.schedules import refuse_schedules, value_at
 
 
 class UPGDState(NamedTuple):
@@ -18,18 +19,19 @@ class UPGDState(NamedTuple):
 
 
 def upgd(
-    learning_rate: ArrayLike = 0.01,
+    learning_rate: optax.ScalarOrSchedule = 0.01,
     utility_decay: ArrayLike = 0.9,
-    noise: ArrayLike = 1e-3,
-    weight_decay: ArrayLike = 0.0,
+    noise: optax.ScalarOrSchedule = 1e-3,
+    weight_decay: optax.ScalarOrSchedule = 0.0,
     *,
     seed: ArrayLike = 0,
-) -> optax.GradientTransformation:
+) -> optax.GradientTransformationExtraArgs:
     """A whole optimizer that shields useful weights (Elsayed and Mahmood, arXiv:2404.00781).
 
     With ``u`` the running mean of ``-g w``, a weight's shield is
     ``s = sigmoid(bias-corrected u / largest u)``, or a half while no ``u`` is positive. The step is
     ``-learning_rate * (weight_decay * w + (g + Gaussian noise) * (1 - s))``.
+    ``learning_rate``, ``noise`` and ``weight_decay`` may be optax schedules.
 
     >>> params = {"w": jnp.zeros(())}
     >>> optimizer = upgd(0.5, noise=0.0)
@@ -37,6 +39,7 @@ def upgd(
     -0.25
     """
     require_non_negative(learning_rate=learning_rate, noise=noise, weight_decay=weight_decay)
+    refuse_schedules("its bias correction needs a constant", utility_decay=utility_decay)
     require_share(utility_decay=utility_decay)
 
     def init(params: optax.Params) -> UPGDState:
@@ -49,6 +52,7 @@ def upgd(
         if params is None:
             raise ValueError("upgd needs the weights: call update(grads, state, params)")
         count = jnp.asarray(optax.safe_increment(state.steps))
+        rate, std, decay = (value_at(v, state.steps) for v in (learning_rate, noise, weight_decay))
         latest = jax.tree.map(lambda g, w: -g * w, grads, params)
         utility = optax.tree.update_moment(latest, state.utility, utility_decay, 1)
         largest = optax.tree.max(utility)
@@ -56,9 +60,9 @@ def upgd(
 
         def step(gradient: jax.Array, own: jax.Array, weight: jax.Array) -> jax.Array:
             exposed = gradient * jax.nn.sigmoid(-own / divisor)
-            return jnp.asarray(-(weight_decay * weight + exposed) * learning_rate, weight.dtype)
+            return jnp.asarray(-(decay * weight + exposed) * rate, weight.dtype)
 
-        noisy, later = state.noise.add_to(grads, noise)
+        noisy, later = state.noise.add_to(grads, std)
         return jax.tree.map(step, noisy, utility, params), UPGDState(count, utility, later)
 
-    return optax.GradientTransformation(init, update)
+    return optax.with_extra_args_support(optax.GradientTransformation(init, update))
