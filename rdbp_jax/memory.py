@@ -3,15 +3,14 @@
 import functools
 import math
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import psutil
 
 from rdbp_jax.data import Dataset
 from rdbp_jax.learner import HEAD
+from rdbp_jax.limits import host_bytes
 from rdbp_jax.methods import Diagnostics
 from rdbp_jax.plan import Run
 from rdbp_jax.scheduler import Placement
@@ -73,18 +72,6 @@ def growth(runs: Sequence[Run], tasks: int, placement: Placement, dataset: Datas
 
 def head_bytes(group: Group) -> int:
     return tree_bytes(carry_shapes(group).net.params[HEAD])
-
-
-def host_bytes() -> int:
-    """The machine's memory, or less if a container or a cluster job has a limit."""
-    limits = [psutil.virtual_memory().total]
-    own = Path("/proc/self/cgroup")
-    for line in own.read_text().splitlines() if own.exists() else []:
-        group = Path("/sys/fs/cgroup", line.rpartition(":")[2].lstrip("/"))
-        files = (folder / "memory.max" for folder in (group, *group.parents))
-        texts = (file.read_text().strip() for file in files if file.exists())
-        limits += [int(text) for text in texts if text.isdigit()]
-    return min(limits)
 
 
 def _device_bytes() -> int | None:

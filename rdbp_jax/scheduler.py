@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import os
 import sys
 from collections import Counter
 from collections.abc import Mapping
@@ -11,6 +10,7 @@ from typing import NamedTuple
 import jax
 
 from rdbp_jax.kernels import Kernels
+from rdbp_jax.limits import usable_cores
 from rdbp_jax.plan import Run
 from rdbp_jax.programs import Spread
 from rdbp_jax.sweep import Group
@@ -36,8 +36,7 @@ class Placement(NamedTuple):
         if devices > 1:
             return cls(workers=1, batch=1, devices=devices)
         # A run a core stays in that core's cache, and any number of runs can share the cores.
-        usable = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
-        return cls(workers=len(usable) if usable else os.cpu_count() or 1, batch=1)
+        return cls(workers=usable_cores(), batch=1)
 
     def spread(self, runs: int) -> Spread:
         """One shape for all of a group's batches: 50 runs go as 25 and 25, and compile once."""

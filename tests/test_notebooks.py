@@ -2,6 +2,7 @@
 
 import ast
 import importlib.metadata
+import re
 import subprocess
 import tempfile
 
@@ -85,6 +86,11 @@ def test_a_notebook_has_no_outputs_and_uses_only_public_names(name):
         elif isinstance(node, ast.Attribute) and getattr(node.value, "id", "") == "rdbp_jax":
             used.add(f"rdbp_jax.{node.attr}")
     assert used and used <= {f"rdbp_jax.{public}" for public in [*rdbp_jax.__all__, "recipes"]}
+
+
+def test_the_install_cell_names_the_oldest_jax_that_is_allowed():
+    oldest = re.search(r'"jax>=([\d.]+)"', (ROOT / "pyproject.toml").read_text())[1]
+    assert f"JAX {oldest} or newer" in code_cells("quick_start")[0].source
 
 
 @pytest.mark.parametrize(
