@@ -1,27 +1,32 @@
 """Submits an experiment's shards as a Slurm array job, through submitit, and waits for them."""
 
+import contextlib
 import dataclasses
+import hashlib
 import importlib.util
+import io
 import re
 import shutil
-import signal
-import subprocess
-import sys
 import time
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
+from rdbp_jax import slurm
 from rdbp_jax.console import Console
-from rdbp_jax.errors import Interrupted, leave_now
-from rdbp_jax.experiment import Experiment, Settings, prepare
+from rdbp_jax.data.cache import cache_root
+from rdbp_jax.errors import in_one_line
+from rdbp_jax.experiment import Experiment, Settings
 from rdbp_jax.protocol import whole_number
 from rdbp_jax.recorder import Recorder
-from rdbp_jax.training import join, train
+from rdbp_jax.shard_job import MOST_REQUEUES, ShardJob
+from rdbp_jax.training import join
 
 MINUTES = 240
-MOST_REQUEUES = 1000
 QUEUE_SECONDS = 30
+MOST_QUEUE_FAILURES = 5
 LOGS = "slurm"
+ALWAYS_WRITTEN = ("array", "error", "nodes", "open_mode", "output", "signal")  # By submitit.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,8 +37,11 @@ class Cluster:
 
     @classmethod
     def from_options(cls, options: Mapping[str, Any]) -> "Cluster":
-        """``jobs`` and ``executor`` are ours, and every other option is sbatch's."""
-        given = {name: str(value) for name, value in options.items()}
+        """``jobs`` and ``executor`` are ours, and every other option is sbatch's.
+
+        An empty value leaves an option out, even one that would have a default.
+        """
+        given = {name: "" if value is None else str(value) for name, value in options.items()}
         jobs, executor = given.pop("jobs", "1"), given.pop("executor", "slurm")
         if executor not in ("slurm", "local"):
             raise ValueError(f"the executor must be slurm or local, but is {executor!r}")
@@ -44,38 +52,24 @@ class Cluster:
             raise ValueError(
                 'Slurm needs submitit: in this project\'s folder, pip install ".[slurm]"'
             )
-        if executor == "slurm" and not shutil.which("sbatch"):
-            raise ValueError(
-                "sbatch is not on this machine: submit from the cluster, or use --shard"
-            )
-        sbatch = {k.replace("-", "_"): v.lower() == "true" or v for k, v in given.items()}
+        for command in ("sbatch", "srun", "squeue") if executor == "slurm" else ():
+            if not shutil.which(command):
+                raise ValueError(
+                    f"{command} is not on this machine: submit from the cluster, or use --shard"
+                )
         count = whole_number("jobs", int(jobs) if jobs.isdigit() else jobs)
-        return cls(count, executor == "local", sbatch)
+        return cls(count, executor == "local", _sbatch_options(given))
 
 
-@dataclasses.dataclass(frozen=True)
-class ShardJob:
-    """What each job of the array runs."""
-
-    settings: Settings
-
-    def __call__(self) -> None:
-        try:
-            try:
-                train(prepare(self.settings), Console(quiet=False))
-            except Interrupted as stop:
-                # All is saved, and submitit's handler is back in place to requeue the job.
-                if stop.number == signal.SIGUSR2:
-                    signal.raise_signal(stop.number)
-                sys.exit(128 + stop.number)
-        except SystemExit as leaving:
-            leave_now("Stopped.", leaving.code if isinstance(leaving.code, int) else 1)
-
-    def checkpoint(self) -> Any:
-        """submitit asks what to requeue: the same call, which resumes."""
-        import submitit
-
-        return submitit.helpers.DelayedSubmission(self)
+def _sbatch_options(given: Mapping[str, str]) -> dict[str, Any]:
+    chosen = {k.replace("-", "_"): v.lower() == "true" or v for k, v in given.items()}
+    for name, value in chosen.items():
+        if name in ALWAYS_WRITTEN and not value:
+            raise ValueError(
+                f"every job needs {name}: give it a value, or leave out --slurm={name}="
+            )
+    defaults = {"job_name": "rdbp", "time": MINUTES, "requeue": not chosen.get("no_requeue")}
+    return {name: value for name, value in (defaults | chosen).items() if value}
 
 
 def submit(cluster: Cluster, settings: Settings, experiment: Experiment, console: Console) -> None:
@@ -93,48 +87,112 @@ def submit(cluster: Cluster, settings: Settings, experiment: Experiment, console
     if not unfinished:
         return
 
-    folder = (workdir / LOGS).absolute()
-    if cluster.local:
-        executor: Any = submitit.LocalExecutor(folder, max_num_timeout=MOST_REQUEUES)
-        executor.update_parameters(timeout_min=MINUTES)
-    else:
-        executor = submitit.SlurmExecutor(folder, max_num_timeout=MOST_REQUEUES)
-        executor.update_parameters(
-            job_name="rdbp", time=MINUTES, additional_parameters={"requeue": True} | cluster.sbatch
-        )
+    logs = (workdir / LOGS).absolute()
+    executor = _executor(cluster, _plain_path_to(logs, cache_root(settings.cache_dir)))
     count = min(cluster.jobs, len(runs))
     shared: dict[str, Any] = {"workdir": workdir.absolute(), "slurm": None}
     shards = (dataclasses.replace(settings, shard=f"{i}/{count}", **shared) for i in range(count))
+    errors = submitit.core.utils
     try:
-        jobs = executor.submit_array([ShardJob(shard) for shard in shards])
-    except submitit.core.utils.FailedJobError as error:
-        raise ValueError(f"Slurm refused the job ({error}): change the --slurm options") from None
+        with contextlib.redirect_stderr(io.StringIO()):  # submitit would print the refusal too.
+            jobs = executor.submit_array([ShardJob(shard) for shard in shards])
+    except (errors.FailedJobError, errors.FailedSubmissionError) as error:
+        raise ValueError(
+            f"Slurm refused the job ({in_one_line(error)}): change the --slurm options"
+        ) from None
     console.say(
-        f"Submitted {', '.join(job.job_id for job in jobs)}, with logs in {folder}. "
+        f"Submitted {', '.join(job.job_id for job in jobs)}, with logs in {logs}. "
         "The jobs go on if you stop waiting."
     )
-    _wait(jobs, cluster.local, console)
+    _wait(jobs, cluster, logs, console)
 
 
-def _wait(jobs: list[Any], local: bool, console: Console) -> None:
-    waiting, failures, asked_at = list(jobs), [], time.monotonic()
+def _plain_path_to(logs: Path, cache: Path) -> Path:
+    """``logs``, or a link to it if Slurm and submitit would read its path as a pattern."""
+
+    def is_plain(path: Path) -> bool:
+        return str(path).isprintable() and not re.search(r"[%\\]", str(path))
+
+    if is_plain(logs):
+        return logs
+    link = cache.absolute() / LOGS / hashlib.sha256(bytes(logs)).hexdigest()[:16]
+    if not is_plain(link):
+        raise ValueError(
+            f"Slurm cannot write logs under {str(logs)!r} or {str(cache)!r}: give a --workdir or a "
+            "--cache_dir whose whole path has no %, backslash or line break"
+        )
+    logs.mkdir(exist_ok=True)
+    link.parent.mkdir(parents=True, exist_ok=True)
+    with contextlib.suppress(FileExistsError):
+        link.symlink_to(logs)
+    return link
+
+
+def _executor(cluster: Cluster, folder: Path) -> Any:
+    import submitit
+
+    if cluster.local:
+        executor = submitit.LocalExecutor(folder, max_num_timeout=MOST_REQUEUES)
+        executor.update_parameters(timeout_min=MINUTES)
+        return executor
+    executor = submitit.SlurmExecutor(folder)
+    cores = cluster.sbatch.get("cpus_per_task")
+    executor.update_parameters(
+        # None leaves out submitit's own values. Some sites refuse any wckey that they do not know.
+        job_name=None,
+        time=None,
+        wckey=None,
+        additional_parameters=cluster.sbatch,
+        # Since Slurm 22.05, srun does not always inherit this from sbatch.
+        srun_args=[f"--cpus-per-task={cores}"] if cores else [],
+    )
+    return executor
+
+
+def _wait(jobs: list[Any], cluster: Cluster, logs: Path, console: Console) -> None:
+    waiting, failures, queue = list(jobs), [], _Queue(cluster, logs)
     while waiting:
-        time.sleep(0.5)
-        gone = [job for job in waiting if local and job.done()]
-        if not local and time.monotonic() - asked_at > QUEUE_SECONDS:
-            gone, asked_at = _out_of_the_queue(waiting), time.monotonic()
+        time.sleep(min(0.5, QUEUE_SECONDS))
+        gone = [job for job in waiting if job.done()] if cluster.local else queue.left(waiting)
         for job in [job for job in waiting if job in gone or job.paths.result_pickle.exists()]:
             waiting.remove(job)
             if not job.paths.result_pickle.exists() or job.exception() is not None:
-                lines = (job.stderr() or "").strip().splitlines() or ["it left no message"]
-                failures.append(f"job {job.job_id} failed ({lines[-1]}; see {job.paths.stderr})")
+                log = logs / job.paths.stderr.name
+                failures.append(f"job {job.job_id} failed ({_last_words(log)}; see {log})")
             console.say(f"Job {job.job_id} has ended: {len(jobs) - len(waiting)} of {len(jobs)}.")
     if failures:
         raise ValueError(f"{failures[0]}: once that is put right, the same command goes on")
 
 
-def _out_of_the_queue(jobs: list[Any]) -> list[Any]:
-    """submitit would ask sacct, and wait for ever on a cluster that keeps no accounts."""
-    command = ["squeue", "--me", "--array", "--noheader", "--format=%i"]
-    queue = subprocess.run(command, capture_output=True, text=True)
-    return [job for job in jobs if not queue.returncode and job.job_id not in queue.stdout.split()]
+def _last_words(log: Path) -> str:
+    lines = log.read_text(errors="replace").strip().splitlines() if log.exists() else []
+    # srun ends the log of any failed job with its exit status, which explains nothing.
+    telling = [line for line in lines if not line.startswith("srun:")]
+    return (telling or lines or ["it left no message"])[-1]
+
+
+class _Queue:
+    """Asks squeue now and then, and bears with a controller that is briefly away."""
+
+    def __init__(self, cluster: Cluster, logs: Path) -> None:
+        self._clusters, self._logs = cluster.sbatch.get("clusters"), logs
+        self._asked_at, self._failures = time.monotonic(), 0
+
+    def left(self, jobs: list[Any]) -> list[Any]:
+        """Those of ``jobs`` that are known to have left the queue."""
+        if time.monotonic() - self._asked_at < QUEUE_SECONDS:
+            return []
+        try:
+            queued = slurm.queued_jobs(self._clusters)
+        except slurm.SlurmError as error:
+            self._failures += 1
+            if self._failures < MOST_QUEUE_FAILURES:
+                return []
+            raise ValueError(
+                f"squeue failed {self._failures} times in a row ({error}): the jobs may still be "
+                f"running, so follow them in {self._logs} and repeat this command once they end"
+            ) from None
+        finally:
+            self._asked_at = time.monotonic()
+        self._failures = 0
+        return [job for job in jobs if job.job_id not in queued]
