@@ -168,7 +168,7 @@ def _last_words(log: Path) -> str:
     lines = log.read_text(errors="replace").strip().splitlines() if log.exists() else []
     # srun ends the log of any failed job with its exit status, which explains nothing.
     telling = [line for line in lines if not line.startswith("srun:")]
-    return (telling or lines or ["it left no message"])[-1]
+    return (telling or lines or ["it left no message"])[-1].rstrip(".")
 
 
 class _Queue:

@@ -7,7 +7,8 @@ from packaging.requirements import Requirement
 from support import ROOT
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-ALLOWED = {r.name: r.specifier for r in map(Requirement, PROJECT["dependencies"])}
+DECLARED = [*PROJECT["dependencies"], *PROJECT["optional-dependencies"]["slurm"]]
+ALLOWED = {r.name: r.specifier for r in map(Requirement, DECLARED)}
 # On Colab's GPU runtimes in August 2026, from googlecolab/backend-info.
 COLAB = {
     "absl-py": "1.4.0",
@@ -29,7 +30,7 @@ COLAB = {
 }
 
 
-def test_installing_on_colab_replaces_none_of_its_packages():
+def test_installing_on_colab_keeps_the_packages_that_it_may_have_loaded():
     assert [name for name, version in COLAB.items() if version not in ALLOWED[name]] == []
 
 
@@ -37,8 +38,11 @@ def test_installing_on_colab_replaces_none_of_its_packages():
     ("name", "version"),
     [
         ("filelock", "3.13.4"),  # Its locks take no `blocking`.
+        ("jinja2", "3.1.0"),  # pandas writes no LaTeX table with it.
         ("optax", "0.2.6"),  # Its schedules of weight decay never advance.
+        ("submitit", "1.5.0"),  # It needs pkg_resources, which setuptools has dropped.
+        ("tensorflow-metadata", "1.21.0"),  # It does not import beside Colab's protobuf 5.
     ],
 )
 def test_versions_that_are_known_to_fail_are_ruled_out(name, version):
-    assert version not in ALLOWED[name]
+    assert version not in ALLOWED.get(name, [version])
