@@ -20,7 +20,7 @@ from rdbp_jax.experiment import Experiment, Settings
 from rdbp_jax.protocol import whole_number
 from rdbp_jax.recorder import Recorder
 from rdbp_jax.shard_job import MOST_REQUEUES, ShardJob
-from rdbp_jax.training import join
+from rdbp_jax.training import begin_afresh, join
 
 MINUTES = 240
 QUEUE_SECONDS = 30
@@ -76,21 +76,22 @@ def submit(cluster: Cluster, settings: Settings, experiment: Experiment, console
     """Return once every run is finished."""
     import submitit
 
-    runs, tasks, dataset, _, manifest, workdir = experiment
+    runs, tasks, dataset, _, manifest, workdir, *_ = experiment
+    notes = begin_afresh(experiment)
     unfinished = False
     for run in runs:
         with Recorder(workdir, run, dataset, tasks) as recorder:  # Refuses one that is training.
             unfinished |= recorder.done < tasks
     # The jobs add their own commands, since they know their devices.
     join(experiment._replace(manifest=manifest | {"commands": []}))
-    console.header(manifest, workdir, device="as each job finds")
+    console.header(manifest, workdir, device="as each job finds", notes=notes)
     if not unfinished:
         return
 
     logs = (workdir / LOGS).absolute()
     executor = _executor(cluster, _plain_path_to(logs, cache_root(settings.cache_dir)))
     count = min(cluster.jobs, len(runs))
-    shared: dict[str, Any] = {"workdir": workdir.absolute(), "slurm": None}
+    shared: dict[str, Any] = {"workdir": workdir.absolute(), "slurm": None, "redo": ()}
     shards = (dataclasses.replace(settings, shard=f"{i}/{count}", **shared) for i in range(count))
     errors = submitit.core.utils
     try:

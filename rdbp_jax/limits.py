@@ -14,7 +14,8 @@ except ImportError:  # A checkout can be run without being installed, and then s
 def host_bytes() -> int:
     """The machine's memory, or less if a container or a cluster job has a limit."""
     budget = proclimits and proclimits.get_memory_budget()
-    return min(psutil.virtual_memory().total, budget.limit if budget else math.inf)
+    total = psutil.virtual_memory().total
+    return min(total, budget.limit) if budget else total
 
 
 def usable_cores() -> int:

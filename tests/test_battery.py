@@ -51,6 +51,10 @@ ZERO_STRENGTH = {
     "control_small_step": ({"factor": 1.0}, "reludown"),
     "control_constant": ({"decrease": 0.0}, "reludown"),
 }
+# The baselines of the recipes that have no strength to turn down. `relu` has none.
+BASELINES = {"pau": "pau_fixed", "control_frozen": "reludown"}
+# The tasks by which a method that acts rarely has acted at its defaults.
+ACTED_BY = {"redo": 7, "control_frozen": 52}
 
 
 @pytest.fixture(scope="module", params=RECIPES)
@@ -93,35 +97,54 @@ def test_resumed_equals_uninterrupted_and_nothing_recompiles(config, solo, train
     np.testing.assert_equal(*(saved_arrays(w / config / "seed1", TASKS) for w in (parts, whole)))
 
 
+@pytest.fixture
+def swept(config, train):
+    """The losses of two step sizes, the lower first, from one program that has every float free."""
+    placement = scheduler.Placement(workers=1, batch=2)
+    defaults = find_config(config).defaults | {"speed": 1.05}
+    floats = [k for k, v in find_config(config).defaults.items() if type(v) is float]
+
+    def losses(name, changes):
+        values = defaults | changes
+        sweep = {k: [values[k]] for k in floats if k != "width"}
+        sweep["lr"].append(values["lr"] / 5)
+        others = {k: v for k, v in changes.items() if k not in floats}
+        with mock.patch.object(scheduler.Placement, "for_default_device", lambda: placement):
+            table = train(config, name, tasks=2, sweep=sweep, set=others, **SECOND_SEED)
+        return [rows["train_loss"] for _, rows in table.groupby("lr")]
+
+    return losses
+
+
 def test_vmapped_with_every_float_swept_it_matches_its_solo_run_and_its_baseline(
-    config, solo, train, monkeypatch
+    config, solo, swept, monkeypatch
 ):
     off, baseline = ZERO_STRENGTH.get(config, ({}, config))
     alone, simpler = (
         solo(name).query("task < 2 and seed == 1")["train_loss"] for name in (config, baseline)
     )
-    defaults = find_config(config).defaults
-    values = defaults | {"speed": 1.05} | ACTIVE.get(config, {})
-    floats = [k for k, v in defaults.items() if type(v) is float and k != "width"]
-
-    def swept(**changes):
-        sweep = {name: [changes.get(name, values[name])] for name in floats}
-        sweep["lr"].append(values["lr"] / 5)
-        others = {k: v for k, v in ACTIVE.get(config, {}).items() if k not in floats}
-        table = train(config, "swept", tasks=2, sweep=sweep, set=others, **SECOND_SEED)
-        return [rows["train_loss"] for _, rows in table.groupby("lr")]
-
-    placement = scheduler.Placement(workers=1, batch=2)
-    monkeypatch.setattr(scheduler.Placement, "for_default_device", lambda: placement)
+    active = ACTIVE.get(config, {})
     programs, lower = [], ChunkProgram.lower
     monkeypatch.setattr(ChunkProgram, "lower", lambda p: programs.append(lower(p)) or programs[-1])
-    slow, batched = swept()
+    slow, batched = swept("swept", active)
 
     np.testing.assert_allclose(batched, alone, atol=1e-4)
     assert not np.allclose(slow, alone, atol=1e-4, rtol=0)
-    np.testing.assert_allclose(swept(**off)[1], simpler, atol=1e-4)
+    np.testing.assert_allclose(swept("swept", active | off)[1], simpler, atol=1e-4)
     [program] = programs
     assert SLOW_PATH not in program.as_text()
+
+
+def test_at_its_defaults_it_differs_from_its_baseline(config, swept, train):
+    if config in ZERO_STRENGTH:
+        # One program computes both, so a method that did nothing would match to the last bit.
+        on, off = (swept("defaults", changes)[1] for changes in ({}, ZERO_STRENGTH[config][0]))
+        assert (on.to_numpy() != off.to_numpy()).any()
+        return
+    baseline = BASELINES.get(config, "tanh" if config == "relu" else "relu")
+    sizes = {"tasks": ACTED_BY.get(config, 2), "set": {"lr": 0.01}} | SECOND_SEED
+    own, plain = (train(name, f"beside_{config}", **sizes) for name in (config, baseline))
+    assert not np.allclose(own["train_loss"], plain["train_loss"], atol=1e-4, rtol=0)
 
 
 def test_vmapped_diagnostics_match_those_of_a_solo_run(small_run, tmp_path, monkeypatch):
