@@ -20,7 +20,10 @@ QUICK_COMPILING = (
     # A later XLA has no such flag, and would abort.
     *["--xla_cpu_use_fusion_emitters=false"] * (jax.__version_info__ < (0, 11)),
 )
-os.environ["XLA_FLAGS"] = " ".join([os.environ.get("XLA_FLAGS", ""), *QUICK_COMPILING])
+# Commands that run in a process of their own get the original flags back, and so compile as
+# users' commands do. The workers inherit this variable, and must not take our flags for the user's.
+users_flags = os.environ.setdefault("USERS_XLA_FLAGS", os.environ.get("XLA_FLAGS", ""))
+os.environ["XLA_FLAGS"] = " ".join([users_flags, *QUICK_COMPILING])
 # Tracing makes millions of objects that JAX's caches keep, and each collection walks them all.
 gc.set_threshold(100_000)
 

@@ -1,10 +1,12 @@
 import contextlib
+import os
 import signal
 import subprocess
 import sys
 
+import numpy as np
 import pytest
-from support import FLAGS, ROOT, metrics_files, wait_for_rows
+from support import FLAGS, ROOT, metrics_files, saved_arrays, wait_for_rows
 
 from rdbp_jax import cli
 from rdbp_jax.recipes import RECIPES
@@ -17,7 +19,8 @@ from rdbp_jax.store.table import Table
 def started(*arguments):
     command = [sys.executable, ROOT / "experiments/main.py", *FLAGS, *arguments]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, **pipes) as process:
+    as_users_compile = os.environ | {"XLA_FLAGS": os.environ["USERS_XLA_FLAGS"]}
+    with subprocess.Popen(command, env=as_users_compile, **pipes) as process:
         try:
             yield process
         finally:
@@ -36,7 +39,7 @@ def test_a_run_says_what_it_is_and_ends_with_a_table_and_a_plot(tmp_path):
     assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_stopped_and_killed_it_ends_as_if_uninterrupted(small_run, easy_data, tmp_path):
+def test_stopped_and_killed_it_ends_as_if_uninterrupted(easy_data, tmp_path):
     folder = tmp_path / "stopped/rdbp/seed0"
     table = folder / "metrics.csv"
     arguments = f"--data={easy_data}", f"--workdir={tmp_path / 'stopped'}", "--tasks=5000"
@@ -54,8 +57,13 @@ def test_stopped_and_killed_it_ends_as_if_uninterrupted(small_run, easy_data, tm
             assert err == f"Saved, and stopped by {number.name}. The same command resumes.\n"
 
     for workdir in ("stopped", "whole"):
-        small_run("rdbp", tasks=rows + 40, workdir=tmp_path / workdir)
+        own = f"--data={easy_data}", f"--workdir={tmp_path / workdir}", f"--tasks={rows + 40}"
+        with started(*own) as process:
+            _, err = process.communicate(timeout=120)
+        assert (process.returncode, err) == (0, "")
     assert metrics_files(tmp_path / "stopped") == metrics_files(tmp_path / "whole")
+    folders = (tmp_path / workdir / "rdbp/seed1" for workdir in ("stopped", "whole"))
+    np.testing.assert_equal(*(saved_arrays(folder, rows + 40) for folder in folders))
 
 
 def test_help_lists_configs_and_their_parameters(capsys):
