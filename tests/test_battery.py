@@ -142,7 +142,8 @@ def test_at_its_defaults_it_differs_from_its_baseline(config, swept, train):
         assert (on.to_numpy() != off.to_numpy()).any()
         return
     baseline = BASELINES.get(config, "tanh" if config == "relu" else "relu")
-    sizes = {"tasks": ACTED_BY.get(config, 2), "set": {"lr": 0.01}} | SECOND_SEED
+    alike = {"lr": 0.01} | ({"dense_only": False} if config == "pau" else {})
+    sizes = {"tasks": ACTED_BY.get(config, 2), "set": alike} | SECOND_SEED
     own, plain = (train(name, f"beside_{config}", **sizes) for name in (config, baseline))
     assert not np.allclose(own["train_loss"], plain["train_loss"], atol=1e-4, rtol=0)
 

@@ -87,8 +87,8 @@ def pau(dense_only: bool = False, *, coefficient_step: float = 0.001, **base: An
 
 
 @extends(relu)
-def pau_fixed(dense_only: bool = False, **base: Any) -> Learner:
-    """A Padé activation whose coefficients never train, as in the first author's code."""
+def pau_fixed(dense_only: bool = True, **base: Any) -> Learner:
+    """PAU as the first author's code runs it: in the dense layers only, and never trained."""
     return _with_pau(relu(**base), PAU(trainable=False), dense_only)
 
 
