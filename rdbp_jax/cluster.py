@@ -155,14 +155,19 @@ def _wait(jobs: list[Any], cluster: Cluster, logs: Path, console: Console) -> No
     while waiting:
         time.sleep(min(0.5, QUEUE_SECONDS))
         gone = [job for job in waiting if job.done()] if cluster.local else queue.left(waiting)
-        for job in [job for job in waiting if job in gone or job.paths.result_pickle.exists()]:
+        # A job that failed writes its reason after its result, so it counts only once it is gone.
+        for job in [job for job in waiting if job in gone or _succeeded(job)]:
             waiting.remove(job)
-            if not job.paths.result_pickle.exists() or job.exception() is not None:
+            if not _succeeded(job):
                 log = logs / job.paths.stderr.name
                 failures.append(f"job {job.job_id} failed ({_last_words(log)}; see {log})")
             console.say(f"Job {job.job_id} has ended: {len(jobs) - len(waiting)} of {len(jobs)}.")
     if failures:
         raise ValueError(f"{failures[0]}: once that is put right, the same command goes on")
+
+
+def _succeeded(job: Any) -> bool:
+    return job.paths.result_pickle.exists() and job.exception() is None
 
 
 def _last_words(log: Path) -> str:

@@ -1,7 +1,6 @@
 """Describes what a config computes, so that results stay with the code that made them."""
 
 import dataclasses
-import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -67,12 +66,15 @@ def with_saved_cells(now: Computation, was: Computation, like: Group, workdir: P
 
 
 def recipe_files(group: Group) -> dict[str, bytes]:
-    """The user's files that the recipe reaches, by their paths below their common folder."""
+    """The user's files that the recipe reaches, by the paths that they are imported by."""
     texts = source_of(group.config, group.stream).texts
     files = {Path(file).resolve() for file in [*texts, *_imported_beside(group.config)]}
-    files = {file for file in files if file.is_file()}
-    root = os.path.commonpath([file.parent for file in files]) if files else ""
-    copies = {file.relative_to(root).as_posix(): file.read_bytes() for file in sorted(files)}
+    roots, copies = [Path(folder).resolve() for folder in sys.path], dict[str, bytes]()
+    for file in sorted(filter(Path.is_file, files)):
+        root = next((folder for folder in file.parents if folder in roots), file.parent)
+        # Files of one name in two folders are told apart by more of their paths.
+        names = (file.relative_to(folder).as_posix() for folder in (root, *root.parents))
+        copies[next(name for name in names if name not in copies)] = file.read_bytes()
     return copies | _cells(texts)
 
 

@@ -54,7 +54,7 @@ ZERO_STRENGTH = {
 # The baselines of the recipes that have no strength to turn down. `relu` has none.
 BASELINES = {"pau": "pau_fixed", "control_frozen": "reludown"}
 # The tasks by which a method that acts rarely has acted at its defaults.
-ACTED_BY = {"redo": 7, "control_frozen": 52}
+ACTED_BY = {"redo": 7, "control_frozen": 52, "cbp": 5, "cbp_tuned": 5, "rdbp_cbp": 5}
 
 
 @pytest.fixture(scope="module", params=RECIPES)
@@ -104,13 +104,13 @@ def swept(config, train):
     defaults = find_config(config).defaults | {"speed": 1.05}
     floats = [k for k, v in find_config(config).defaults.items() if type(v) is float]
 
-    def losses(name, changes):
+    def losses(name, changes, tasks=2):
         values = defaults | changes
         sweep = {k: [values[k]] for k in floats if k != "width"}
         sweep["lr"].append(values["lr"] / 5)
         others = {k: v for k, v in changes.items() if k not in floats}
         with mock.patch.object(scheduler.Placement, "for_default_device", lambda: placement):
-            table = train(config, name, tasks=2, sweep=sweep, set=others, **SECOND_SEED)
+            table = train(config, name, tasks=tasks, sweep=sweep, set=others, **SECOND_SEED)
         return [rows["train_loss"] for _, rows in table.groupby("lr")]
 
     return losses
@@ -136,14 +136,19 @@ def test_vmapped_with_every_float_swept_it_matches_its_solo_run_and_its_baseline
 
 
 def test_at_its_defaults_it_differs_from_its_baseline(config, swept, train):
+    tasks = ACTED_BY.get(config, 2)
     if config in ZERO_STRENGTH:
         # One program computes both, so a method that did nothing would match to the last bit.
-        on, off = (swept("defaults", changes)[1] for changes in ({}, ZERO_STRENGTH[config][0]))
-        assert (on.to_numpy() != off.to_numpy()).any()
+        weights = []
+        for name, given in (("on", {}), ("off", ZERO_STRENGTH[config][0])):
+            workdir = Path(swept(name, given, tasks)[1].attrs["workdir"])
+            arrays = saved_arrays(max(workdir.glob("*/*/seed1")), tasks)
+            weights.append([v.tobytes() for k, v in arrays.items() if ".net.params." in k])
+        assert weights[0] != weights[1]
         return
     baseline = BASELINES.get(config, "tanh" if config == "relu" else "relu")
     alike = {"lr": 0.01} | ({"dense_only": False} if config == "pau" else {})
-    sizes = {"tasks": ACTED_BY.get(config, 2), "set": alike} | SECOND_SEED
+    sizes = {"tasks": tasks, "set": alike} | SECOND_SEED
     own, plain = (train(name, f"beside_{config}", **sizes) for name in (config, baseline))
     assert not np.allclose(own["train_loss"], plain["train_loss"], atol=1e-4, rtol=0)
 

@@ -308,7 +308,7 @@ def test_the_revision_is_raised_whenever_the_training_code_is_edited():
     from rdbp_jax.streams import STREAMS
     from rdbp_jax.sweep import LOOP
 
-    assert (REVISION, read_source(recipes.RECIPES, LOOP, STREAMS).ours) == (2, "PINNED")
+    assert (REVISION, read_source(recipes.RECIPES, LOOP, STREAMS).ours) == (2, "b29554eb923bb9b2")
 
 
 def test_a_protocol_replaces_only_a_width_and_a_speed_that_it_can_mean():

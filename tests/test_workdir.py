@@ -121,7 +121,7 @@ def test_a_full_disk_stops_the_run_and_loses_nothing(small_run, tmp_path, monkey
             raise OSError(28, "No space left on device")
         fsync(descriptor)
 
-    with monkeypatch.context() as patch, pytest.raises(OSError, match=r"cannot write .*No space"):
+    with monkeypatch.context() as patch, pytest.raises(OSError, match=r"cannot .*/work/.*No space"):
         patch.setattr(recorder, "CHECKPOINT_SECONDS", 0)
         patch.setattr(os, "fsync", fills_up)
         small_run(tiny, tasks=40)
