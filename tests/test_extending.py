@@ -184,7 +184,7 @@ def test_a_recipe_may_share_a_baselines_name_but_never_its_runs(small_run, tmp_p
     assert rdbp_jax.load(tmp_path / "work", ewc).learner.methods.keys() == {"diagnostics"}
     with pytest.raises(ValueError, match="ewc is your own recipe"):
         rdbp_jax.load(tmp_path / "work")
-    with pytest.raises(ValueError, match="ewc has changed .*it is built in now"):
+    with pytest.raises(ValueError, match=r"ewc has changed .*it is built in now"):
         small_run("ewc", seeds=1)
     ewc.__name__ = "rdbp"
     with pytest.raises(ValueError, match="rename your recipe"):
