@@ -17,8 +17,10 @@ from typing import Any
 
 from absl import flags
 
+from rdbp_jax.benchmarks import ContinualImageNet
 from rdbp_jax.command import command_line
-from rdbp_jax.protocol import PROTOCOLS, Protocol, choose_protocol, whole_number
+from rdbp_jax.core.protocols import protocol_label, under_protocol
+from rdbp_jax.errors import whole_number
 from rdbp_jax.store.workdir import Manifest, read_manifest
 
 MAIN = Path(__file__).with_name("main.py")
@@ -51,7 +53,7 @@ def time_command(settings: dict[str, Any], from_python: bool) -> tuple[float, Ma
         return time.perf_counter() - started, read_manifest(Path(workdir))
 
 
-def print_paths(sizes: Protocol, device: str) -> str:
+def print_paths(sizes: ContinualImageNet, device: str) -> str:
     """Returns the fastest path for the paper's seeds at the default precision."""
     import kernel_paths
     import torch_steps
@@ -66,7 +68,11 @@ def print_paths(sizes: Protocol, device: str) -> str:
 
 
 def time_beside_pytorch(
-    configs: list[str], sizes: Protocol, common: dict[str, Any], chosen: dict[str, Any], device: str
+    configs: list[str],
+    sizes: ContinualImageNet,
+    common: dict[str, Any],
+    chosen: dict[str, Any],
+    device: str,
 ) -> None:
     from torch_steps import milliseconds_per_seed_step
 
@@ -95,13 +101,15 @@ def time_beside_pytorch(
         latest = ", ".join(f"{name} {values[-1]:.3g}" for name, values in times.items())
         print(f"Round {number}: {latest}", flush=True)
 
-    print(f"\nData: {manifest['data']['label']}. Protocol: {sizes.label}. {seeds} seeds.")
+    print(f"\nData: {manifest['data']['label']}. Protocol: {protocol_label(sizes)}. {seeds} seeds.")
     print(f"Device: {machine['device']}, {machine['kernel_path']} kernels, {machine['precision']}.")
     print_ratios(times, styles, sizes)
 
 
-def print_ratios(times: dict[str, list[float]], styles: list[str], sizes: Protocol) -> None:
-    paper = PROTOCOLS["paper"]
+def print_ratios(
+    times: dict[str, list[float]], styles: list[str], sizes: ContinualImageNet
+) -> None:
+    paper = ContinualImageNet()
     projects = (sizes.width, sizes.batch_size) == (paper.width, paper.batch_size)
     print("Medians over the rounds, with each ratio to PyTorch taken within a round.")
     print(f"Hours are for {PAPER_SEEDS} seeds of the paper's protocol, at that rate.\n" * projects)
@@ -148,7 +156,7 @@ def main(chosen: dict[str, Any]) -> None:
     names = ("epochs", "tasks", "batch_size", "width")
     overrides = {name: chosen[name] for name in names if chosen[name] is not None}
     given: dict[str, Any] = defaults | overrides
-    sizes = choose_protocol(chosen["protocol"], **given)
+    sizes = under_protocol(ContinualImageNet, chosen["protocol"], **given)
     device = "cuda" if backend == "gpu" else "cpu"
     common = {name: chosen[name] for name in ("protocol", "data", "seeds")}
     common |= {name: value for name, value in sizes.identity.items() if name != "speed"}

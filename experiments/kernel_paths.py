@@ -11,13 +11,14 @@ import numpy as np
 import pandas as pd
 from jax.flatten_util import ravel_pytree
 
+from rdbp_jax.benchmarks import ContinualImageNet
 from rdbp_jax.configs import find_config
+from rdbp_jax.core.feed import DataRequest
 from rdbp_jax.kernels import Kernels, using
 from rdbp_jax.learner import cross_entropy
 from rdbp_jax.models import ConvNet
 from rdbp_jax.plan import make_grid
 from rdbp_jax.programs import Spread, chunk_program, compile_together
-from rdbp_jax.protocol import Protocol
 from rdbp_jax.scheduler import Placement
 from rdbp_jax.tuning import ACCELERATOR_PATHS, default_precision, step_seconds
 
@@ -61,10 +62,11 @@ def errors() -> dict[str, tuple[float, float]]:
         return dict(zip(map(_name, contenders()), pool.map(relative, contenders()), strict=True))
 
 
-def step_times(sizes: Protocol) -> pd.DataFrame:
+def step_times(sizes: ContinualImageNet) -> pd.DataFrame:
     """Milliseconds a seed-step of ``rdbp``'s training alone, placed as a command's runs are."""
     placement = Placement.for_default_device()
-    [run] = make_grid([find_config("rdbp")], sizes, [0], {}, {}).runs(sizes, IMAGE)
+    sizes, feed = sizes.open(DataRequest())
+    [run] = make_grid([find_config("rdbp")], sizes, [0], {}, {}).runs(sizes)
     # Other precisions are timed at 5 runs only, since compiling takes most of the time.
     cases = [
         (kernels, runs)
@@ -77,7 +79,9 @@ def step_times(sizes: Protocol) -> pd.DataFrame:
     def timed(kernels: Kernels, spread: Spread, workers: int) -> float:
         wait = threading.Barrier(workers).wait
         with ThreadPoolExecutor(workers) as pool:
-            seconds = pool.map(lambda _: step_seconds(run, spread, kernels, wait), range(workers))
+            seconds = pool.map(
+                lambda _: step_seconds(run, feed, spread, kernels, wait), range(workers)
+            )
         return 1000 * statistics.mean(seconds) / workers / spread.runs
 
     table: dict[str, dict[str, float]] = {}

@@ -9,9 +9,10 @@ from typing import Any
 
 from absl import flags
 
-from rdbp_jax.cli import define_experiment_flags
+from rdbp_jax.benchmarks.continual_imagenet.sizes import PROTOCOLS
+from rdbp_jax.cli import define_settings
 from rdbp_jax.command import command_line, define_list
-from rdbp_jax.protocol import PROTOCOLS, whole_number
+from rdbp_jax.errors import whole_number
 
 CONFIGS = (
     "relu",
@@ -27,6 +28,8 @@ CONFIGS = (
     "generative_replay",
     "reset",
 )
+NOT_THE_PAPERS = {"config", "benchmark", "stream", "classes_per_task", "size", "diagnostics"}
+NOT_THE_PAPERS |= {"set", "sweep", "dry_run", "shard", "slurm"}
 
 
 def reproduce(config: list[str], single_tasks: int, **settings: Any) -> None:
@@ -37,7 +40,7 @@ def reproduce(config: list[str], single_tasks: int, **settings: Any) -> None:
 
     metrics = run(config, **settings)
     workdir = Path(metrics.attrs["workdir"])
-    epochs = PROTOCOLS["paper"].epochs
+    epochs = PROTOCOLS["paper"]["epochs"]
     if single_tasks and read_manifest(workdir)["protocol"]["sizes"]["epochs"] < epochs:
         tasks = min(single_tasks, int(metrics["task"].max()) + 1)
         settings.update(epochs=epochs, tasks=tasks, workdir=workdir / SINGLE_TASK)
@@ -52,7 +55,7 @@ def reproduce(config: list[str], single_tasks: int, **settings: Any) -> None:
 
 def define_flags(values: flags.FlagValues) -> None:
     define_list("config", CONFIGS, "which systems", values)
-    define_experiment_flags(values)
+    define_settings(values, without=NOT_THE_PAPERS)
     flags.DEFINE_integer("single_tasks", 20, "tasks a seed for that line", flag_values=values)
 
 

@@ -1,5 +1,6 @@
 """Keeps each row of the study's summaries with the code that made it."""
 
+import dataclasses
 import json
 from typing import Any
 
@@ -8,16 +9,14 @@ import study_plan as plan
 from study_candidates import candidate
 from study_summaries import CODE, COSTS, EXPIRED, RUNS, VALIDATED_STAGES, Summaries
 
+from rdbp_jax.benchmarks import ContinualImageNet
 from rdbp_jax.configs import Config, find_config
+from rdbp_jax.core.protocols import under_protocol
 from rdbp_jax.plan import Grid
-from rdbp_jax.protocol import choose_protocol
 from rdbp_jax.provenance import describe
 from rdbp_jax.store.computations import Computation
 from rdbp_jax.store.files import replacing
-from rdbp_jax.streams import stream_kind
 from rdbp_jax.sweep import source_of
-
-IMAGE_SHAPE = (32, 32, 3)
 
 
 def config_of(name: str) -> Config:
@@ -26,18 +25,18 @@ def config_of(name: str) -> Config:
 
 def computation(summaries: Summaries, stage: str, name: str, settings: list[str]) -> Computation:
     """What the config computes today in that stage. ``settings`` are as in the summaries."""
-    sizes: dict[str, Any] = plan.TUNING_SIZES if stage in VALIDATED_STAGES else {}
-    sizes = {"stream": stage, **plan.STREAM_SIZES} if stage in plan.STREAMS else sizes
-    config, protocol = config_of(name), choose_protocol("short", diagnostics=False, **sizes)
+    config, benchmark = config_of(name), _benchmark(summaries, stage)
     pairs = ([item.split("=") for item in text.split()] for text in settings)
     cells = [(config, tuple((k, config.convert(k, v)) for k, v in cell)) for cell in pairs]
-    values, stream = (
-        config.values_under(protocol),
-        protocol.stream_on(summaries.data()["classes"], IMAGE_SHAPE),
-    )
-    return describe(
-        Grid(cells, [0], {}, {name: values}).runs(protocol, IMAGE_SHAPE, stream), values
-    )
+    values = config.values_under(benchmark)
+    return describe(Grid(cells, [0], {}, {name: values}).runs(benchmark, diagnostics=False), values)
+
+
+def _benchmark(summaries: Summaries, stage: str) -> ContinualImageNet:
+    sizes: dict[str, Any] = plan.TUNING_SIZES if stage in VALIDATED_STAGES else {}
+    sizes = {"stream": stage, **plan.STREAM_SIZES} if stage in plan.STREAMS else sizes
+    sized = under_protocol(ContinualImageNet, "short", **sizes)
+    return dataclasses.replace(sized, classes=summaries.data()["classes"])
 
 
 def expire(summaries: Summaries) -> list[str]:
@@ -53,7 +52,7 @@ def expire(summaries: Summaries) -> list[str]:
         code, changes = {}, {}
         for (stage, name), rows in runs.groupby(["stage", "config"]):
             key, settings = f"{stage}/{name}", sorted(set(rows["settings"]))
-            if key in saved and _is_untouched(saved[key], stage, name, settings):
+            if key in saved and _is_untouched(saved[key], name, settings):
                 code[key] = saved[key]
                 continue
             now = computation(summaries, stage, name, settings)
@@ -83,10 +82,9 @@ def record(summaries: Summaries, stage: str, name: str, settings: list[str]) -> 
     _write(summaries, saved | {f"{stage}/{name}": _entry(now, settings)})
 
 
-def _is_untouched(entry: dict[str, Any], stage: str, name: str, settings: list[str]) -> bool:
+def _is_untouched(entry: dict[str, Any], name: str, settings: list[str]) -> bool:
     """Reading the source is far quicker than tracing it."""
-    stream = stream_kind(stage if stage in plan.STREAMS else "task_incremental")()
-    source, was = source_of(config_of(name), stream), entry["computation"]
+    source, was = source_of(config_of(name), ContinualImageNet()), entry["computation"]
     same_source = (was["user_source"], was["our_source"]) == (source.user, source.ours)
     return same_source and entry["settings"] == settings
 

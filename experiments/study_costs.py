@@ -11,11 +11,11 @@ from study_plan import Values
 from study_summaries import COSTS, Summaries, as_text
 
 from rdbp_jax import run
+from rdbp_jax.benchmarks import ContinualImageNet
 from rdbp_jax.configs import find_config
 from rdbp_jax.extending import Recipe
 from rdbp_jax.memory import tree_bytes
 from rdbp_jax.plan import make_grid
-from rdbp_jax.protocol import PROTOCOLS
 from rdbp_jax.report.pooling import load
 from rdbp_jax.report.statistics import extra_time
 from rdbp_jax.sweep import KEPT_PROGRAMS, carry_shapes
@@ -62,6 +62,6 @@ def _with_settings(config: str, values: Values) -> Recipe:
 
 def _state_bytes(recipe: Recipe) -> int:
     """All that a run carries from step to step, at the paper's size."""
-    paper = PROTOCOLS["paper"]
-    [one] = make_grid([find_config(recipe)], paper, [SEED], {}, {}).runs(paper, (32, 32, 3))
+    paper = ContinualImageNet()
+    [one] = make_grid([find_config(recipe)], paper, [SEED], {}, {}).runs(paper)
     return tree_bytes(carry_shapes(one.group))

@@ -12,15 +12,16 @@ import study_plan as plan
 from study_summaries import Summaries, as_text, grid_of
 
 from rdbp_jax import run
+from rdbp_jax.benchmarks import ContinualImageNet
+from rdbp_jax.core.protocols import under_protocol
 from rdbp_jax.data import Dataset, choose_split, open_source
-from rdbp_jax.protocol import PROTOCOLS
 from rdbp_jax.report.pooling import load
 from rdbp_jax.report.results import Results, read_results
 from rdbp_jax.store.files import Busy, locked
 from rdbp_jax.store.layout import run_folder
 from rdbp_jax.store.workdir import StaleResults, conditions, read_manifest
 
-SHORT = PROTOCOLS["short"]
+SHORT = under_protocol(ContinualImageNet, "short")
 
 
 class Job(NamedTuple):
@@ -42,7 +43,7 @@ def bind_data(summaries: Summaries, data: str) -> None:
 def reuse(summaries: Summaries, workdir: Path) -> None:
     """Take the runs of a workdir of ``reproduce.py``, which has every config at its defaults."""
     results, _ = load([workdir])
-    wanted = {"data": summaries.data()["fingerprint"], **SHORT.identity}
+    wanted = {"benchmark": SHORT.name, "data": summaries.data()["fingerprint"], **SHORT.identity}
     if conditions(results.manifest) != wanted or results.manifest["set"]:
         raise ValueError(f"{workdir} is not of these images under plain `short`: leave out --reuse")
     whole = [r for r in results.runs if len(r.metrics) == SHORT.tasks and not r.swept]
@@ -118,7 +119,7 @@ def _train(job: Job, data: str, workdir: Path) -> Results:
         run,
         study_code.config_of(job.config).recipe,
         data=data,
-        protocol=SHORT.name,
+        protocol=SHORT.protocol,
         # Swept values, unlike set ones, let every config share a workdir.
         sweep={name: [values[name] for values in job.settings] for name in job.settings[0]},
         seeds=len(job.seeds),

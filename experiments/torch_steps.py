@@ -17,8 +17,6 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from rdbp_jax.protocol import Protocol
-
 HINGE, DECREASE = -3.0, 0.15
 BATCHES, SECONDS = 12, 4.0
 
@@ -26,7 +24,7 @@ Step = Callable[[torch.Tensor, torch.Tensor], None]
 
 
 def milliseconds_per_seed_step(
-    style: str, protocol: Protocol, device: str, cores: int, seeds: int
+    style: str, protocol: ContinualImageNet, device: str, cores: int, seeds: int
 ) -> float:
     processes = min(cores, seeds) if style == "tuned" and device == "cpu" else 1
     # glibc would hand large buffers back after every step, and PyTorch would pay in page faults.

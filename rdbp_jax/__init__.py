@@ -5,19 +5,27 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rdbp_jax.activations import crelu, reludown, reludown_mirrored
-    from rdbp_jax.extending import extends
-    from rdbp_jax.learner import Learner, Method
-    from rdbp_jax.models import ConvNet
+    from rdbp_jax.core.benchmark import Benchmark
+    from rdbp_jax.core.scores import Score
+    from rdbp_jax.extending import current_benchmark, extends
+    from rdbp_jax.learner import Batch, LazyBatch, Learner, Method
+    from rdbp_jax.models import MLP, ConvNet
     from rdbp_jax.report.build import write_report
     from rdbp_jax.runner import run
     from rdbp_jax.trained import load
     from rdbp_jax.transforms import dbp, l2_init, set_task, shrink_perturb, upgd
 
 __all__ = [
+    "MLP",
+    "Batch",
+    "Benchmark",
     "ConvNet",
+    "LazyBatch",
     "Learner",
     "Method",
+    "Score",
     "crelu",
+    "current_benchmark",
     "dbp",
     "extends",
     "l2_init",
@@ -33,7 +41,13 @@ __all__ = [
 
 # Names load on first use, so that `dbp` alone never pays for Orbax, pandas or matplotlib.
 _MODULES = {
+    "Batch": "learner",
+    "Benchmark": "core.benchmark",
     "ConvNet": "models",
+    "LazyBatch": "learner",
+    "MLP": "models",
+    "Score": "core.scores",
+    "current_benchmark": "extending",
     "Learner": "learner",
     "Method": "learner",
     "crelu": "activations",

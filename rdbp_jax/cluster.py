@@ -15,10 +15,10 @@ from typing import Any
 from rdbp_jax import slurm
 from rdbp_jax.console import Console
 from rdbp_jax.data.cache import cache_root
-from rdbp_jax.errors import in_one_line
-from rdbp_jax.experiment import Experiment, Settings
-from rdbp_jax.protocol import whole_number
+from rdbp_jax.errors import in_one_line, whole_number
+from rdbp_jax.experiment import Experiment
 from rdbp_jax.recorder import Recorder
+from rdbp_jax.settings import Settings
 from rdbp_jax.shard_job import MOST_REQUEUES, ShardJob
 from rdbp_jax.training import begin_afresh, join
 
@@ -76,15 +76,15 @@ def submit(cluster: Cluster, settings: Settings, experiment: Experiment, console
     """Return once every run is finished."""
     import submitit
 
-    runs, tasks, dataset, _, manifest, workdir, *_ = experiment
+    runs, tasks, feed, _, manifest, workdir, *_ = experiment
     notes = begin_afresh(experiment)
     unfinished = False
     for run in runs:
-        with Recorder(workdir, run, dataset, tasks) as recorder:  # Refuses one that is training.
+        with Recorder(workdir, run, feed, tasks) as recorder:  # Refuses one that is training.
             unfinished |= recorder.done < tasks
     # The jobs add their own commands, since they know their devices.
     join(experiment._replace(manifest=manifest | {"commands": []}))
-    console.header(manifest, workdir, device="as each job finds", notes=notes)
+    console.header(manifest, workdir, feed.header(), device="as each job finds", notes=notes)
     if not unfinished:
         return
 

@@ -2,16 +2,13 @@
 
 import dataclasses
 import inspect
-import numbers
-from pathlib import Path
 from typing import Any
 
-from rdbp_jax.errors import unknown_name
-from rdbp_jax.extending import Recipe
-from rdbp_jax.protocol import Protocol
-from rdbp_jax.recipe_files import import_file
-from rdbp_jax.recipes import RECIPES
-from rdbp_jax.store.workdir import RESERVED_NAMES
+from rdbp_jax.core.benchmark import Benchmark
+from rdbp_jax.errors import as_type_of, unknown_name
+from rdbp_jax.extending import Recipe, defaults_under
+from rdbp_jax.recipe_files import names_in_file
+from rdbp_jax.recipes import RECIPES, RESERVED_NAMES
 
 Value = bool | int | float | str
 PROTOCOL_RANGES = {"width": (0, 4), "speed": (1, 2)}
@@ -32,30 +29,22 @@ class Config:
         parameters = inspect.signature(self.recipe).parameters.values()
         return {p.name: p.default for p in parameters if isinstance(p.default, Value)}
 
-    def values_under(self, protocol: Protocol) -> dict[str, Any]:
-        """The defaults, with the protocol's width and speed where the recipe means the same.
+    def values_under(self, benchmark: Benchmark, optimizer: str | None = None) -> dict[str, Any]:
+        """The defaults on that benchmark, given the optimizer that the user has set, if any.
 
+        A recipe's own width and speed take the benchmark's too, where it means the same by them.
         A width of 256 counts units, and a speed of 0.5 or 10 is not DBP's. Those stay as they are.
         """
-        values = self.defaults
+        table = benchmark.recipe_defaults(optimizer)
+        values = {k: v for k, v in defaults_under(table, self.recipe).items() if k in self.defaults}
         for name, (least, most) in PROTOCOL_RANGES.items():
             if type(values.get(name)) in (int, float) and least <= values[name] <= most:
-                values[name] = getattr(protocol, name)
+                values[name] = table.shared.get(name, values[name])
         return values
 
     def convert(self, parameter: str, value: Any) -> Value:
-        """``value``, which may be text from a flag, as the type of the parameter's default."""
         declared = inspect.signature(self.recipe).parameters[parameter].annotation
-        kind = float if declared in (float, "float") else type(self.defaults[parameter])
-        try:
-            if kind is bool:
-                return {"true": True, "false": False}[str(value).lower()]
-            if kind is int and not isinstance(value, str | numbers.Integral):
-                raise ValueError(value)
-            return kind(value)
-        except (KeyError, TypeError, ValueError):
-            wanted = {bool: "true or false", int: "a whole number"}.get(kind, "a number")
-            raise ValueError(f"{parameter} must be {wanted}, but is {value!r}") from None
+        return as_type_of(parameter, value, self.defaults[parameter], declared)
 
 
 def find_config(config: str | Recipe) -> Config:
@@ -64,15 +53,9 @@ def find_config(config: str | Recipe) -> Config:
         return _named(config, getattr(config, "__name__", ""))
     if config in RECIPES:
         return Config(config, RECIPES[config])
-    file, _, name = config.rpartition(":")
-    if config.endswith(".py"):
-        raise ValueError(f"name the recipe too, as in {config}:my_recipe")
-    if not file:
+    if ":" not in config and not config.endswith(".py"):
         raise unknown_name("config", config, RECIPES)
-    path = Path(file).expanduser()
-    if not path.is_file():
-        raise ValueError(f"{path} does not exist: give a config as my_file.py:my_recipe")
-    names = vars(import_file(path))
+    names, name = names_in_file(config, "recipe", "my_recipe")
     if not callable(names.get(name)):
         raise unknown_name("recipe", name, (k for k, v in names.items() if inspect.isfunction(v)))
     return _named(names[name], name)

@@ -12,12 +12,13 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from rdbp_jax.store.workdir import Manifest
+from rdbp_jax.core.scores import Score
+from rdbp_jax.store.migration import FIRST_BENCHMARK
+from rdbp_jax.store.workdir import Manifest, scores_of
 from rdbp_jax.terminal import shows_bars
 
 PLAIN_LINE_SECONDS = 10.0
 RECENT_TASKS = 25
-SHOWN_NAMES = 5
 
 
 class Console:
@@ -26,7 +27,8 @@ class Console:
     def __init__(self, quiet: bool) -> None:
         self._quiet = quiet
         self._bar: Any = None
-        self._recent: dict[str, collections.deque[float]] = {}
+        self._scores: list[Score] = []
+        self._recent: dict[Score, collections.deque[float]] = {}
         self._total = self._done = 0
         self._marks: collections.deque[tuple[float, int]] = collections.deque(maxlen=1000)
         self._printed_at = -math.inf
@@ -43,43 +45,42 @@ class Console:
                 raise
 
     def header(
-        self, manifest: Manifest, workdir: Path, device: str = "", notes: Iterable[str] = ()
+        self,
+        manifest: Manifest,
+        workdir: Path,
+        data_lines: Iterable[tuple[str, str]],
+        device: str = "",
+        notes: Iterable[str] = (),
     ) -> None:
-        data, command = manifest["data"], manifest["commands"][0]
+        benchmark, command = manifest["benchmark"], manifest["commands"][0]
         sizes, seeds, sweep = manifest["protocol"]["sizes"], command["seeds"], command["sweep"]
+        self._scores = scores_of(manifest)
+        machine = [command["device"]]
+        if command["devices"] > 1:
+            machine.append(f"{command['devices']} devices")
+        elif command["device"] == "cpu":
+            machine.append(f"{command['workers']} cores")
+        if command["kernel_path"]:
+            machine += [f"{command['kernel_path']} kernels", command["precision"]]
+        machine += ["deterministic"] * command["deterministic"]
+        epochs = f"{sizes['epochs']} epoch{'s' * (sizes['epochs'] > 1)}"
         lines = [
-            ("config", f"{name} ({_parameters(values, sweep)})")
-            for name, values in manifest["configs"].items()
-        ]
-        shape = "x".join(map(str, data["image_shape"]))
-        split, order = data["split"], ", in the given order" if data["class_order"] else ""
-        held_out = f" ({split['validation']} held out to validate)" if split["validation"] else ""
-        cores = f", {command['workers']} cores" if command["device"] == "cpu" else ""
-        cores = f", {command['devices']} devices" if command["devices"] > 1 else cores
-        kernels = f"{command['kernel_path']} kernels, {command['precision']}"
-        kernels += ", deterministic" if command["deterministic"] else ""
-        lines += [
-            (
-                "data",
-                f"{data['classes']} classes of {data['label']}{order}; {shape}, mean "
-                f"{data['mean']:z.3f}, std {data['std']:.3f}, fingerprint {data['fingerprint']}",
+            *(
+                ("config", f"{name} ({_parameters(values, sweep)})")
+                for name, values in manifest["configs"].items()
             ),
-            *([("classes", _first_names(data["class_names"]))] if data["class_names"] else []),
-            (
-                "split",
-                f"{split['train']}{held_out} + {split['test']} images a class, testing on "
-                f"{split['test_from']}{split['note'] and '; '}{split['note']}",
-            ),
+            *[("benchmark", benchmark["name"])] * (benchmark["name"] != FIRST_BENCHMARK),
+            *data_lines,
             (
                 "protocol",
-                f"{manifest['protocol']['label']}: {command['tasks']} tasks, "
-                f"{sizes['epochs']} epochs, batch {sizes['batch_size']}",
+                f"{manifest['protocol']['label']}: {command['tasks']} tasks, {epochs}, "
+                f"batch {sizes['batch_size']}",
             ),
             ("seeds", f"{seeds[0]} to {seeds[-1]}" if len(seeds) > 1 else str(seeds[0])),
-            ("device", device or f"{command['device']}{cores}, {kernels}"),
+            ("device", device or ", ".join(machine)),
             *([("shard", command["shard"])] if command["shard"] else []),
             ("workdir", str(workdir)),
-            *(("note", note) for note in [*data.get("notes", ()), *notes]),
+            *(("note", note) for note in [*manifest["data"].get("notes", ()), *notes]),
         ]
         self.say("\n".join(f"{name:<9} {text}" for name, text in lines) + "\n")
 
@@ -111,17 +112,18 @@ class Console:
             self._marks.append((now - seconds, self._done))
         for metrics in runs:
             self._done += len(metrics["diverged"])
-            for name in ("plasticity", "stability"):
-                recent = self._recent.setdefault(name, collections.deque(maxlen=RECENT_TASKS))
-                scores = metrics.get(name, np.nan) + np.where(metrics["diverged"], np.nan, 0)
+            for score in self._scores:
+                recent = self._recent.setdefault(score, collections.deque(maxlen=RECENT_TASKS))
+                scores = metrics.get(score.name, np.nan) + np.where(metrics["diverged"], np.nan, 0)
                 recent.extend(scores[np.isfinite(scores)])
         # The oldest third is left out of the pace, since other configs were still compiling then.
         then, done_then = self._marks[len(self._marks) // 3]
         self._marks.append((now, self._done))
 
         text = f"{self._done}/{self._total} tasks"
-        for name, recent in self._recent.items():
-            text += f", {name} {np.mean(recent):.1%}" if recent else ""
+        for score, recent in self._recent.items():
+            form = ".1%" if score.percent else score.digits
+            text += f", {score.words.lower()} {np.mean(recent):{form}}" if recent else ""
         pace = (now - then) / (self._done - done_then)
         text += f", {tqdm.format_interval(pace * (self._total - self._done))} left"
         if self._bar is not None:
@@ -134,10 +136,6 @@ class Console:
     def end(self) -> None:
         if self._bar is not None:
             self._bar.close()
-
-
-def _first_names(names: list[str]) -> str:
-    return ", ".join(names[:SHOWN_NAMES]) + ", ..." * (len(names) > SHOWN_NAMES)
 
 
 def _parameters(values: dict[str, Any], sweep: dict[str, list[Any]]) -> str:

@@ -48,6 +48,30 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> ValueError:
     return ValueError(f"unknown {kind} {name!r}: {hint}The choices are {', '.join(known)}")
 
 
+def whole_number(name: str, value: Any, least: int = 1) -> int:
+    if not isinstance(value, numbers.Integral) or not least <= int(value) < 2**31:
+        raise ValueError(f"{name} must be a whole number from {least} up, but is {value!r}")
+    return int(value)
+
+
+def as_type_of(name: str, value: Any, default: Any, declared: Any) -> Any:
+    """``value``, which may be text from a flag, as the type of the setting's default."""
+    kind = float if declared in (float, "float") else type(default)
+    if kind not in (bool, int, float, str):
+        if isinstance(value, str):
+            raise ValueError(f"{name} is neither a number nor text: set it from Python")
+        return value
+    try:
+        if kind is bool:
+            return {"true": True, "false": False}[str(value).lower()]
+        if kind is int and not isinstance(value, str | numbers.Integral):
+            raise ValueError(value)
+        return kind(value)
+    except (KeyError, TypeError, ValueError):
+        wanted = {bool: "true or false", int: "a whole number"}.get(kind, "a number")
+        raise ValueError(f"{name} must be {wanted}, but is {value!r}") from None
+
+
 def require(name: str, value: Any, holds: Callable[[Any], bool], wanted: str) -> None:
     """Refuse a hyperparameter out of range. A traced one was checked before it was traced."""
     if isinstance(value, numbers.Real) and not holds(value):

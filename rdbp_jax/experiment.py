@@ -1,33 +1,28 @@
-"""A command's settings, and the checks that they pass before anything is written."""
+"""The checks that a command passes before anything is written."""
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rdbp_jax import memory
+from rdbp_jax.benchmark_names import sized_benchmark
 from rdbp_jax.compile_cache import use_compile_cache
 from rdbp_jax.configs import Config, find_config
 from rdbp_jax.console import Console
-from rdbp_jax.data import (
-    ClassOrder,
-    Data,
-    Dataset,
-    PathLike,
-    choose_split,
-    decoded_as_before,
-    open_source,
-)
+from rdbp_jax.core.benchmark import Benchmark
+from rdbp_jax.core.feed import DataRequest, Feed
+from rdbp_jax.core.protocols import as_record
 from rdbp_jax.data.cache import cache_root
-from rdbp_jax.errors import require_positive
+from rdbp_jax.errors import whole_number
 from rdbp_jax.extending import Recipe
 from rdbp_jax.kernels import Kernels
 from rdbp_jax.manifest import describe_command
 from rdbp_jax.plan import Run, make_grid, parse_shard, shard_of
-from rdbp_jax.protocol import Protocol, choose_protocol, whole_number
 from rdbp_jax.provenance import describe, recipe_files, with_saved_cells
 from rdbp_jax.scheduler import Placement
+from rdbp_jax.settings import DATA_OPTION, Configs, Settings
 from rdbp_jax.store.layout import run_folder
 from rdbp_jax.store.redo import Redo, starting_afresh
 from rdbp_jax.store.workdir import (
@@ -39,92 +34,59 @@ from rdbp_jax.store.workdir import (
     read_checksums,
     with_configs,
 )
-from rdbp_jax.streams import PAPER_STREAM
 from rdbp_jax.tuning import choose_kernels
-
-
-@dataclasses.dataclass(frozen=True)
-class Settings:
-    """The arguments of `rdbp_jax.run`."""
-
-    config: str | Recipe | Sequence[str | Recipe]
-    data: Data
-    class_order: PathLike | None
-    image_size: int | str | None
-    pixel_range: float | None
-    cache_dir: PathLike | None
-    protocol: str | None
-    stream: str | None
-    classes_per_task: int | None
-    tasks: int | None
-    epochs: int | None
-    batch_size: int | None
-    train_per_class: int | None
-    test_per_class: int | None
-    validation_per_class: int | None
-    width: float | None
-    diagnostics: bool
-    seeds: int
-    first_seed: int
-    set: Mapping[str, Any] | None
-    sweep: Mapping[str, Sequence[Any]] | None
-    workdir: PathLike | None
-    redo: str | Recipe | Sequence[str | Recipe]
-    shard: str | None
-    slurm: Mapping[str, Any] | None
-    precision: str | None
-    kernel_path: str | None
-    deterministic: bool
-    quiet: bool
 
 
 class Experiment(NamedTuple):
     runs: list[Run]
     tasks: int
-    dataset: Dataset
+    feed: Feed
     placement: Placement
     manifest: Manifest
     workdir: Path
     redo: Redo
     recipe_files: dict[str, dict[str, bytes]]  # By config: the user's code, to keep a copy of.
     notes: list[str]
+    benchmark: Benchmark
 
 
 def prepare(settings: Settings) -> Experiment:
     """Raises `ValueError` for anything that is wrong. The quick checks come before the data's."""
     configs = [find_config(one) for one in _listed(settings.config)]
     redone = _redone(settings, configs)
-    counts = ("tasks", "epochs", "batch_size", "train_per_class", "test_per_class")
-    protocol = choose_protocol(
-        settings.protocol or ("demo" if settings.data is None else "paper"),
-        settings.width,
-        settings.stream,
-        settings.diagnostics,
-        **{
-            name: getattr(settings, name)
-            for name in (*counts, "validation_per_class", "classes_per_task")
-        },
+    sizes = settings.sizes
+    benchmark = sized_benchmark(
+        settings.benchmark, settings.protocol, sizes, has_data=settings.data is not None
     )
     first_seed = whole_number("first_seed", settings.first_seed, least=0)
     seeds = range(first_seed, first_seed + whole_number("seeds", settings.seeds))
-    grid = make_grid(configs, protocol, seeds, settings.set or {}, settings.sweep or {})
+    grid = make_grid(configs, benchmark, seeds, settings.set or {}, settings.sweep or {})
     kernels = Kernels(settings.kernel_path, settings.precision, settings.deterministic).checked()
     shard = parse_shard(settings.shard)
 
-    opened = functools.partial(_open_dataset, settings, protocol, seeds)
-    dataset = decoded_as_before(opened, data_records(settings.workdir))
-    protocol = _fitted(protocol, dataset, settings)
-    whole_grid = grid.runs(protocol, dataset.image_shape, dataset.stream)
+    request = DataRequest(
+        settings.data,
+        settings.given(DATA_OPTION),
+        settings.cache_dir,
+        settings.quiet,
+        seeds,
+        given_sizes=sizes,
+        earlier=functools.partial(data_records, settings.workdir),
+    )
+    benchmark, feed = benchmark.open(request)
+    record, tasks = as_record(benchmark, feed, bool(settings.diagnostics)), benchmark.tasks
+    whole_grid = grid.runs(benchmark, bool(settings.diagnostics))
     by_config = {c.name: [run for run in whole_grid if run.config == c.name] for c in configs}
     runs = shard_of(whole_grid, *shard)
     placement = Placement.for_default_device()
     trains_here = runs and settings.slurm is None  # A job has its own memory and device.
     if trains_here:
-        placement = memory.fitted(runs, protocol.tasks, placement)
+        placement = placement.for_networks({run.group for run in runs})
+        placement = memory.fitted(runs, tasks, placement)
 
     def described(kernels: Kernels) -> Manifest:
         with_kernels = placement._replace(kernels=kernels)
-        return describe_command(grid, protocol, dataset.record, with_kernels, settings.shard)
+        return describe_command(grid, record, tasks, with_kernels, settings.shard)
 
     given = settings.workdir
     workdir = Path(given).expanduser() if given else default_workdir(described(kernels))
@@ -140,13 +102,14 @@ def prepare(settings: Settings) -> Experiment:
         name: [run_folder(workdir, name, run.swept, run.seed) for run in by_config[name]]
         for name in redone
     }
-    starting_afresh(workdir, with_configs(described(kernels), code), redo, protocol.tasks)
-    dataset.expect(read_checksums(workdir))
+    starting_afresh(workdir, with_configs(described(kernels), code), redo, tasks)
+    feed.expect(read_checksums(workdir))
     use_compile_cache(cache_root(settings.cache_dir))
     if trains_here:
         earlier = sorted(commands, key=lambda command: command.get("shard") == settings.shard)
-        spread = placement.spread(sum(run.group == runs[0].group for run in runs))
-        kernels = choose_kernels(kernels, earlier, runs[0], spread, Console(settings.quiet).say)
+        kernels = choose_kernels(
+            kernels, earlier, runs, feed, placement, Console(settings.quiet).say
+        )
     placement = placement._replace(kernels=kernels)
     manifest = with_configs(described(kernels), code)
     files = {name: recipe_files(own[0].group) for name, own in by_config.items()}
@@ -157,11 +120,11 @@ def prepare(settings: Settings) -> Experiment:
         if name in code and not (was.user_source or was.built_in)
     ]
     return Experiment(
-        runs, protocol.tasks, dataset, placement, manifest, workdir, redo, files, notes
+        runs, tasks, feed, placement, manifest, workdir, redo, files, notes, benchmark
     )
 
 
-def _listed(configs: str | Recipe | Sequence[str | Recipe]) -> Sequence[str | Recipe]:
+def _listed(configs: Configs) -> Sequence[str | Recipe]:
     if isinstance(configs, str):
         return [name.strip() for name in configs.split(",") if name.strip()]
     return [configs] if callable(configs) else configs
@@ -178,42 +141,3 @@ def _redone(settings: Settings, configs: Sequence[Config]) -> list[str]:
             "give it to --config too"
         )
     return names
-
-
-def _open_dataset(
-    settings: Settings, protocol: Protocol, seeds: range, reduce_jpegs: bool
-) -> Dataset:
-    require_positive(pixel_range=settings.pixel_range)
-    source = open_source(
-        settings.data, settings.image_size, settings.cache_dir, settings.quiet, reduce_jpegs
-    )
-    if source.dtype.kind != "f" and settings.pixel_range not in (None, 255):
-        raise ValueError(f"{source.label} holds 8-bit pixels, not floats: leave out pixel_range")
-    stream, order = protocol.stream_on(len(source.sizes), source.image_shape), None
-    if settings.class_order is not None:
-        if stream != PAPER_STREAM:
-            raise ValueError("a class order holds the pairs of the paper's stream: leave it out")
-        order = ClassOrder(Path(settings.class_order).expanduser(), len(source.sizes))
-        order.check(seeds, protocol.tasks)
-    given = [name for name in ("train_per_class", "test_per_class") if getattr(settings, name)]
-    split = choose_split(source, protocol.train_per_class, protocol.test_per_class, given)
-    return Dataset(
-        source,
-        split.holding_out(protocol.validation_per_class),
-        settings.pixel_range,
-        order,
-        stream,
-    )
-
-
-def _fitted(protocol: Protocol, dataset: Dataset, settings: Settings) -> Protocol:
-    """The protocol with the sizes that the data allows."""
-    split, tasks = dataset.split, min(protocol.tasks, dataset.stream.most_tasks or protocol.tasks)
-    if tasks < (settings.tasks or 0):
-        raise ValueError(
-            f"this stream shows each of the {dataset.classes} classes once, which makes {tasks} "
-            "tasks: lower --tasks, or leave it out"
-        )
-    return dataclasses.replace(
-        protocol, tasks=tasks, train_per_class=split.train, test_per_class=split.test
-    )

@@ -18,12 +18,25 @@ def init(net: Net, ctx: Context) -> States:
     return {name: method.init(net, own) for name, method, own in _methods(ctx, "/init")}
 
 
-def start_task(states: States, net: Net, data: Batch, ctx: Context) -> tuple[States, Net, Batch]:
+def start_task(states: States, net: Net, data: Any, ctx: Context) -> tuple[States, Net, Any]:
     states = dict(states)
     for name, method, own in _methods(ctx, "/start"):
         result = method.start_task(states[name], net, data, own)
         states[name], net, data = _parts(result, name, "start_task", "state", "net", "data")
     return states, net, data
+
+
+def before_step(states: States, net: Net, batch: Batch, ctx: Context) -> Batch | None:
+    """The minibatch as the methods have changed it, or ``None`` if none of them has."""
+    changed = batch
+    for name, method, own in _methods(ctx, "/batch"):
+        changed = method.before_step(states[name], net, changed, own)
+        if not isinstance(changed, Batch) or [*map(jnp.shape, changed)] != [*map(jnp.shape, batch)]:
+            raise ValueError(
+                f"before_step of method {name!r} must return a Batch of the shapes that it was "
+                "given, as batch._replace(images=...) does"
+            )
+    return None if changed is batch else changed
 
 
 def add_losses(loss: jax.Array, states: States, net: Net, step: Step, ctx: Context) -> jax.Array:
@@ -51,7 +64,7 @@ def after_step(states: States, net: Net, step: Step, ctx: Context) -> tuple[Stat
 
 
 def end_task(
-    states: States, net: Net, data: Batch, metrics: Metrics, ctx: Context
+    states: States, net: Net, data: Any, metrics: Metrics, ctx: Context
 ) -> tuple[States, Metrics]:
     """Adds what the methods report to ``metrics``."""
     after = {}

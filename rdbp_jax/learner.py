@@ -1,9 +1,12 @@
 """What the training loop trains: a model, an optimizer and any number of methods.
 
-The model contract. A model is a Flax linen module that maps NHWC images to two logits.
+The model contract. A model is a Flax linen module from a batch of the benchmark's inputs to its
+outputs. On Continual ImageNet those are NHWC images and two logits.
 
-- Its parameters have a top-level group named ``head``, which the loop zeroes and stores.
-- For a stream that needs more logits, it has a field ``classes``, which is set for it.
+- On Continual ImageNet its parameters have a top-level group named ``head``, which is zeroed and
+  stored.
+- If it has a field ``classes``, that is set to the number of outputs that the benchmark needs.
+- It may list its top-level groups from the input to the head, as ``layer_names``.
 - Each hidden layer, a submodule with the layer's name, may sow one value in each of these
   collections: ``features`` (its output, units last), ``preactivations`` (the activation's input)
   and ``activation_curves`` (a row of inputs above a row of the activation's outputs).
@@ -17,23 +20,25 @@ The model contract. A model is a Flax linen module that maps NHWC images to two 
 import dataclasses
 import inspect
 import zlib
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
-from flax.traverse_util import flatten_dict
+from flax.traverse_util import flatten_dict, unflatten_dict
 from jax.typing import ArrayLike
 
+from rdbp_jax.errors import unknown_name
 from rdbp_jax.kernels.general import own_convolutions
 from rdbp_jax.models import ConvNet
-from rdbp_jax.streams import PAPER_STREAM, Stream
+
+if TYPE_CHECKING:
+    from rdbp_jax.core.benchmark import Benchmark
 
 HEAD = "head"
 RUN_AXIS = "runs"
-MASKED_LOGIT = -1e9  # Finite, since logits that are not mark a run as diverged.
 RECORDS = ("features", "preactivations", "activation_curves")
 # The names under which Flax models ask whether they are training, with the value for yes.
 MODE_FLAGS = dict.fromkeys(("train", "training", "is_training"), True)
@@ -51,13 +56,48 @@ class Net(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """Labelled images: one minibatch, or all the training rows of a task."""
+    """Labelled inputs: one minibatch, or all the training rows of a task."""
 
     images: jax.Array
     labels: jax.Array
 
+    @property
+    def inputs(self) -> jax.Array:
+        """``images``, by a name that suits any benchmark."""
+        return self.images
+
+    @property
+    def rows(self) -> int:
+        return len(self.labels)
+
     def take(self, rows: jax.Array) -> "Batch":
         return Batch(*(column.at[rows].get(mode="promise_in_bounds") for column in self))
+
+
+@dataclasses.dataclass(frozen=True)
+class LazyBatch:
+    """A task's training rows, of which each minibatch is made only when it is needed.
+
+    It can stand wherever a `Batch` does. Reading its ``images`` makes all of them.
+
+    Attributes:
+      rows: how many there are.
+      take: gives the `Batch` of some row numbers.
+    """
+
+    rows: int
+    take: Callable[[jax.Array], Batch]
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("images", "inputs", "labels", "_replace"):
+            raise AttributeError(name)
+        return getattr(Batch(*self), name)
+
+    def __iter__(self) -> Iterator[jax.Array]:
+        return iter(self.take(jnp.arange(self.rows)))
+
+
+Rows = Batch | LazyBatch
 
 
 class Step(NamedTuple):
@@ -74,15 +114,22 @@ class Context:
     """Where a hook stands. ``task`` and ``step`` count from 0, and ``step`` restarts each task."""
 
     learner: "Learner"
-    image_shape: tuple[int, ...]
+    benchmark: "Benchmark"
     seed: jax.Array
     task: ArrayLike = 0
     step: ArrayLike = 0
     purpose: str = ""
     batched: bool = False
-    stream: Stream = PAPER_STREAM
-    rows_per_task: int = 0
-    rows: jax.Array | None = None  # Inside `extra_loss`: which of the task's rows the step has.
+    rows: jax.Array | None = None  # In `before_step` and `extra_loss`: the step's rows of the task.
+
+    @property
+    def image_shape(self) -> tuple[int, ...]:
+        """The shape of one input."""
+        return self.benchmark.input_shape
+
+    @property
+    def rows_per_task(self) -> int:
+        return self.benchmark.rows_per_task
 
     @property
     def key(self) -> jax.Array:
@@ -100,12 +147,8 @@ class Context:
         return self.masked(logits), sown
 
     def masked(self, logits: jax.Array) -> jax.Array:
-        """Rules out the classes that the stream has not shown yet."""
-        stream = self.stream
-        if not stream.adds_classes:
-            return logits
-        shown = jnp.arange(stream.outputs) < stream.first_label(self.task) + stream.classes_per_task
-        return jnp.where(shown[None], logits, MASKED_LOGIT)
+        """Rules out the outputs that must not be predicted yet."""
+        return self.benchmark.masked(logits, self.task)
 
     def in_any_run(self, flag: jax.Array) -> jax.Array:
         """Whether ``flag`` holds in this run or in one that is vmapped with it.
@@ -132,8 +175,8 @@ def mean_over_rows(extra_loss: Hook) -> Hook:
 class Method:
     """Hooks into the training loop. Subclass it as a frozen dataclass of hyperparameters.
 
-    A task is: zero the head, `start_task`, the minibatches, store the head, score, `end_task`.
-    Hooks are traced, never see test images, and must keep the shapes that `init` gave the state.
+    A task is: the benchmark's own start, `start_task`, the minibatches, scoring, `end_task`.
+    Hooks are traced, never see test data, and must keep the shapes that `init` gave the state.
     """
 
     def init(self, net: Net, ctx: Context) -> Any:
@@ -144,9 +187,13 @@ class Method:
         """Change the network or the training rows before the task's first step."""
         return state, net, data
 
+    def before_step(self, state: Any, net: Net, batch: Batch, ctx: Context) -> Batch:
+        """Change a minibatch before it trains, as augmentation does. Its shapes must stay."""
+        return batch
+
     @mean_over_rows
     def extra_loss(self, state: Any, net: Net, step: Step, ctx: Context) -> ArrayLike:
-        """A term that is added to the batch's mean cross-entropy."""
+        """A term that is added to the benchmark's loss."""
         return 0.0
 
     def after_step(self, state: Any, net: Net, step: Step, ctx: Context) -> tuple[Any, Net]:
@@ -165,6 +212,7 @@ class Learner:
     model: nn.Module
     optimizer: optax.GradientTransformation
     methods: Mapping[str, Method] = dataclasses.field(default_factory=dict)
+    initial: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # See `starting_from`.
 
     def add(self, **methods: Method) -> "Learner":
         """A copy with more methods. A name that is already there is replaced."""
@@ -172,6 +220,11 @@ class Learner:
 
     def with_model(self, **fields: Any) -> "Learner":
         """A copy whose model has other values in these fields."""
+        if missing := fields.keys() - {field.name for field in dataclasses.fields(self.model)}:
+            raise ValueError(
+                f"{type(self.model).__name__} has no field {min(missing)!r} for the recipe to "
+                "change: give the network one, or choose another config"
+            )
         # That a ConvNet may pool first was said of its earlier activation.
         if fields.keys() & {"activation", "conv_activation"} and isinstance(self.model, ConvNet):
             fields = {"pool_first": None} | fields
@@ -186,14 +239,20 @@ class Learner:
         steps = (step for step in (before, self.optimizer, after) if step is not None)
         return dataclasses.replace(self, optimizer=optax.chain(*steps))
 
+    def starting_from(self, weights: Mapping[str, Any]) -> "Learner":
+        """A copy that starts from these weights, which `l2_init` then pulls toward.
+
+        They are parameters, or whole variables such as ``{"params": ..., "batch_stats": ...}``.
+        Any that are left out, as a head often is, are drawn as usual.
+        """
+        variables = weights if "params" in weights else {"params": weights}
+        return dataclasses.replace(self, initial=variables)
+
     def new_net(self, key: jax.Array, image_shape: tuple[int, ...]) -> Net:
-        """Freshly drawn parameters with a fresh optimizer state."""
-        model, flags = self._in_mode(training=False)
-        with own_convolutions():
-            variables = model.init(key, jnp.zeros((1, *image_shape), jnp.float32), **flags)
+        """The initial parameters with a fresh optimizer state."""
+        variables = self._drawn(key, image_shape)[1]
+        variables = _overwritten(variables, self.initial) if self.initial else variables
         params = dict(variables.get("params", {}))
-        if HEAD not in params:
-            raise ValueError(f"the model needs a last layer named {HEAD!r}, but has {list(params)}")
         others = {k: v for k, v in variables.items() if k not in ("params", *RECORDS)}
         return Net(params, self.optimizer.init(params), others or ())
 
@@ -227,6 +286,24 @@ class Learner:
             )
         return logits, _by_layer(changed.get("features", {})), {k: changed[k] for k in others} or ()
 
+    def output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
+        """Of one input's outputs."""
+        return jax.eval_shape(lambda: self._drawn(jax.random.key(0), input_shape)[0]).shape[1:]
+
+    def layer_names(self, input_shape: tuple[int, ...]) -> tuple[str, ...]:
+        """The model's own list, or else its top-level groups in the order that it creates them."""
+        names = list(getattr(self.model, "layer_names", ()))
+        if not names:
+            key = jax.random.key(0)
+            jax.eval_shape(lambda: names.extend(self._drawn(key, input_shape)[1]["params"]))
+        return tuple(names)
+
+    def _drawn(self, key: jax.Array, input_shape: tuple[int, ...]) -> tuple[Any, Mapping[str, Any]]:
+        """The outputs for one input, and freshly drawn variables."""
+        model, flags = self._in_mode(training=False)
+        with own_convolutions():
+            return model.init_with_output(key, jnp.zeros((1, *input_shape), jnp.float32), **flags)
+
     def _in_mode(self, training: bool) -> tuple[nn.Module, dict[str, Any]]:
         """The model, and the keywords to call it with."""
         values: dict[str, Any] = {name: training == yes for name, yes in MODE_FLAGS.items()}
@@ -234,6 +311,21 @@ class Learner:
         flags = {name: value for name, value in values.items() if name in taken}
         fields = {field.name for field in dataclasses.fields(self.model)} & values.keys()
         return self.model.clone(**{name: values[name] for name in fields - flags.keys()}), flags
+
+
+def _overwritten(variables: Mapping[str, Any], given: Mapping[str, Any]) -> Mapping[str, Any]:
+    flat = flatten_dict(variables)
+    for path, values in flatten_dict(given).items():
+        name = "/".join(path)
+        if path not in flat:
+            raise unknown_name("pretrained weight", name, ("/".join(known) for known in flat))
+        if jnp.shape(values) != flat[path].shape:
+            raise ValueError(
+                f"the pretrained {name} has the shape {jnp.shape(values)}, but the network's has "
+                f"{flat[path].shape}: give the same --width as it had, or leave that layer out"
+            )
+        flat[path] = jnp.asarray(values, flat[path].dtype)
+    return unflatten_dict(flat)
 
 
 def _by_layer(sown: Any) -> dict[str, jax.Array]:

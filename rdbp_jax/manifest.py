@@ -9,7 +9,6 @@ from typing import Any
 import jax
 
 from rdbp_jax.plan import Grid
-from rdbp_jax.protocol import Protocol
 from rdbp_jax.scheduler import Placement
 from rdbp_jax.store.workdir import FORMAT, Manifest
 
@@ -17,11 +16,12 @@ LIBRARIES = ("rdbp_jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "
 
 
 def describe_command(
-    grid: Grid, protocol: Protocol, data: dict[str, Any], placement: Placement, shard: str | None
+    grid: Grid, record: dict[str, Any], tasks: int, placement: Placement, shard: str | None
 ) -> Manifest:
+    """``record`` has the entries that describe the benchmark, its data and its protocol."""
     command = {
         "configs": list(grid.parameters),
-        "tasks": protocol.tasks,
+        "tasks": tasks,
         "seeds": list(grid.seeds),
         "sweep": _swept_values(grid),
         "device": jax.devices()[0].device_kind,
@@ -35,8 +35,7 @@ def describe_command(
     }
     return {
         "format": FORMAT,
-        "data": data,
-        "protocol": {"name": protocol.name, "label": protocol.label, "sizes": protocol.identity},
+        **record,
         # Other precisions are no less exact than the published code, and may share a workdir.
         **({"precision": "bfloat16"} if placement.kernels.precision == "bfloat16" else {}),
         "set": grid.settings,

@@ -8,16 +8,15 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from rdbp_jax.data import Dataset
-from rdbp_jax.learner import HEAD
+from rdbp_jax.core.feed import Feed
 from rdbp_jax.limits import host_bytes
 from rdbp_jax.methods import Diagnostics
 from rdbp_jax.plan import Run
 from rdbp_jax.scheduler import Placement
 from rdbp_jax.slicing import slice_size
-from rdbp_jax.sweep import Group, carry_shapes
+from rdbp_jax.sweep import Group, carry_shapes, chunk_shapes, kept_shapes
 
-# Python, JAX, the compiler and the images that a `Dataset` keeps.
+# Python, JAX, the compiler and the data that a `Feed` keeps.
 PROCESS_BYTES = 1e9
 USABLE_SHARE = 0.75  # The estimates are rough, and other programs need room too.
 ROW_BYTES = 2000  # A task's metrics in the returned table, with its copies.
@@ -33,23 +32,25 @@ class Needs(NamedTuple):
 
 @functools.lru_cache(256)
 def needs(group: Group, tasks: int) -> Needs:
-    carry, layout = carry_shapes(group), group.layout
-    state = tree_bytes(carry)
-    images = tree_bytes(layout.shapes(carry.net.params[HEAD]))
-    curves = 2 * 4 * layout.capacity * group.protocol.epochs
-    staged = images + 2 * state + curves
-    waiting = 2 * state + tasks * head_bytes(group)
-    return Needs(waiting, staged, 2 * images + 4 * state + curves + _activation_bytes(group))
+    state, chunk, benchmark = tree_bytes(carry_shapes(group)), chunk_shapes(group), group.benchmark
+    data = tree_bytes([chunk.own, chunk.recalled])
+    curves = 2 * 4 * benchmark.chunk_tasks * benchmark.epochs
+    # An epoch's order, the keys that are sorted to draw it, and its outputs.
+    epoch = 4 * benchmark.rows_per_task * (4 + 2 * benchmark.outputs)
+    staged = data + 2 * state + curves
+    waiting = 2 * state + tasks * kept_bytes(group)
+    return Needs(waiting, staged, 2 * data + 4 * state + curves + epoch + _activation_bytes(group))
 
 
 def fitted(runs: Sequence[Run], tasks: int, placement: Placement) -> Placement:
     """``placement``, cut down until it fits. Refuses runs of which not even one does."""
     most, total = _largest(runs, tasks), host_bytes()
-    fixed = PROCESS_BYTES + len(runs) * tasks * ROW_BYTES
+    shared = tree_bytes(chunk_shapes(runs[0].group).shared)
+    fixed = PROCESS_BYTES + 2 * shared + len(runs) * tasks * ROW_BYTES
     on_host, batch = most.waiting + 2 * most.staged, placement.batch
     if device := _device_bytes():
-        _require(most.training, device, "the device")
-        batch = min(batch, max(1, int(USABLE_SHARE * device / most.training)))
+        _require(shared + most.training, device, "the device")
+        batch = min(batch, max(1, int((USABLE_SHARE * device - shared) / most.training)))
     else:
         on_host += most.training
     _require(fixed + on_host, total, "this machine")
@@ -64,14 +65,14 @@ def fitted(runs: Sequence[Run], tasks: int, placement: Placement) -> Placement:
     return Placement(workers, batch, devices, wave)
 
 
-def growth(runs: Sequence[Run], tasks: int, placement: Placement, dataset: Dataset) -> float:
+def growth(runs: Sequence[Run], tasks: int, placement: Placement, feed: Feed) -> float:
     """What the host comes to hold over a whole command, beyond what training a chunk takes."""
     waiting = sum(needs(run.group, tasks).waiting for run in runs[: placement.wave])
-    return waiting + len(runs) * tasks * ROW_BYTES + dataset.bytes_still_to_keep()
+    return waiting + len(runs) * tasks * ROW_BYTES + feed.bytes_still_to_keep()
 
 
-def head_bytes(group: Group) -> int:
-    return tree_bytes(carry_shapes(group).net.params[HEAD])
+def kept_bytes(group: Group) -> int:
+    return tree_bytes(kept_shapes(group))
 
 
 def _device_bytes() -> int | None:
@@ -88,7 +89,7 @@ def _require(needed: float, total: float, whose: str) -> None:
     if needed > total:
         raise ValueError(
             f"training takes about {needed / 1e9:,.1f} GB even a run at a time, too much for "
-            f"{whose}'s {total / 1e9:,.1f} GB: lower --width, --batch_size, --train_per_class, "
+            f"{whose}'s {total / 1e9:,.1f} GB: lower --width, --batch_size, the data of a task, "
             "--tasks or --seeds"
         )
 
@@ -98,10 +99,10 @@ def _activation_bytes(group: Group) -> int:
 
     def residuals(columns: Any, net: Any) -> Any:
         learner = group.context(columns).learner
-        rows = min(group.protocol.batch_size, group.protocol.rows_per_task)
+        rows = min(group.benchmark.batch_size, group.benchmark.rows_per_task)
         rows = max(slice_size(learner.model, rows), Diagnostics.sample_size)
-        images = jax.numpy.zeros((rows, *group.image_shape))
-        forward = functools.partial(learner.forward, images=images, collections=net.collections)
+        inputs = jax.numpy.zeros((rows, *group.benchmark.input_shape))
+        forward = functools.partial(learner.forward, images=inputs, collections=net.collections)
         return jax.vjp(lambda params: forward(params)[0], net.params)[1]
 
     return 3 * tree_bytes(jax.eval_shape(residuals, group.any_columns(), carry_shapes(group).net))

@@ -8,11 +8,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rdbp_jax.configs import Config, Value
+from rdbp_jax.core.benchmark import Benchmark
 from rdbp_jax.errors import unknown_name
 from rdbp_jax.loop import Carry
-from rdbp_jax.protocol import Protocol
-from rdbp_jax.store.layout import RESERVED_COLUMNS
-from rdbp_jax.streams import PAPER_STREAM, Stream
 from rdbp_jax.sweep import Columns, Group, Traces, first_carry, source_of
 
 MOST_RUNS = 20_000
@@ -48,19 +46,26 @@ class Grid:
     parameters: dict[str, dict[str, Value]]  # By config, before any sweep.
 
     def runs(
-        self, protocol: Protocol, image_shape: tuple[int, ...], stream: Stream = PAPER_STREAM
+        self, benchmark: Benchmark, diagnostics: bool = True, supplies_defaults: bool = True
     ) -> list[Run]:
         """Each recipe sees each cell's values as plain numbers once, and can refuse them."""
-        # The loop does not depend on the number of tasks, so a longer run reuses its compilation.
-        per_task = dataclasses.replace(protocol, tasks=1)
         runs: list[Run] = []
-        sources = {config: source_of(config, stream) for config in dict(self.cells)}
+        sources = {config: source_of(config, benchmark) for config in dict(self.cells)}
         traces: Traces = {}
         checked: set[tuple[Config, tuple[str, Value]]] = set()
         for config, swept in self.cells:
             values = self.parameters[config.name] | dict(swept)
             code = sources[config].user, sources[config].ours
-            group = Group(config, tuple(values.items()), (), per_task, image_shape, stream, code)
+            group = Group(
+                config,
+                tuple(values.items()),
+                (),
+                benchmark,
+                diagnostics,
+                code,
+                "",
+                supplies_defaults,
+            )
             group.context(group.any_columns())
             # Building the model takes longer, so it is done for each value and not each cell.
             if not swept or not checked.issuperset((config, item) for item in swept):
@@ -74,12 +79,14 @@ class Grid:
 
 def make_grid(
     configs: Sequence[Config],
-    protocol: Protocol,
+    benchmark: Benchmark,
     seeds: Sequence[int],
     settings: Mapping[str, Any],
     sweep: Mapping[str, Sequence[Any]],
 ) -> Grid:
     _check_names(configs, settings, sweep)
+    if taken := [name for name in sweep if name in reserved_columns(benchmark)]:
+        raise ValueError(f"{taken[0]} is a column of the results: rename the parameter to sweep it")
     cells = sum(math.prod(len(sweep[k]) for k in sweep.keys() & c.defaults) for c in configs)
     if cells * len(seeds) > MOST_RUNS:
         raise ValueError(
@@ -88,8 +95,10 @@ def make_grid(
         )
     grid = Grid([], seeds, {}, {})
     for config in configs:
-        given = {k: config.convert(k, v) for k, v in settings.items() if k in config.defaults}
-        values = config.values_under(protocol) | given
+        given: dict[str, Any] = {
+            k: config.convert(k, v) for k, v in settings.items() if k in config.defaults
+        }
+        values = config.values_under(benchmark, given.get("optimizer")) | given
         grid.settings.update(given)
         grid.parameters[config.name] = values
         axes = [
@@ -98,6 +107,12 @@ def make_grid(
         ]
         grid.cells.extend((config, swept) for swept in itertools.product(*axes))
     return grid
+
+
+def reserved_columns(benchmark: Benchmark) -> list[str]:
+    """Those that every ``metrics.csv`` of the benchmark has, in their order."""
+    scores = (score.name for score in benchmark.scores)
+    return ["config", "seed", "task", *benchmark.task_columns, *scores, "train_loss", "diverged"]
 
 
 def parse_shard(shard: str | None) -> tuple[int, int]:
@@ -127,7 +142,5 @@ def _check_names(
     for name, values in sweep.items():
         if name in settings:
             raise ValueError(f"{name} is both set and swept: keep one of the two")
-        if name in RESERVED_COLUMNS:
-            raise ValueError(f"{name} is a column of the results: rename the parameter to sweep it")
         if isinstance(values, str) or not hasattr(values, "__len__") or len(values) == 0:
             raise ValueError(f"the sweep of {name} needs a list of values, but has {values!r}")

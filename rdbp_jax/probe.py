@@ -25,7 +25,7 @@ from rdbp_jax.store.snapshots import is_snapshot_task
 from rdbp_jax.sweep import Group
 from rdbp_jax.workers import Outcome, Workers
 
-# The first task that scores ten earlier ones, as nearly all tasks do, and is also a snapshot's.
+# Late enough for scoring to have as many earlier tasks as it mostly will, and a snapshot's task.
 FIRST_TASK = 19
 TASK_SECONDS, PROBE_SECONDS = 1.0, 3.0
 
@@ -40,12 +40,12 @@ class Cost(NamedTuple):
 
 def estimate(experiment: Experiment, console: Console, started: float) -> pd.DataFrame:
     """A row a cell. ``attrs`` has the whole command's ``seconds``, ``memory`` and ``disk``."""
-    runs, tasks, dataset, placement, manifest, workdir, redo, *_ = experiment
+    runs, tasks, feed, placement, manifest, workdir, redo, *_ = experiment
     seconds = time.monotonic() - started
-    console.header(manifest, workdir)
+    console.header(manifest, workdir, feed.header())
     afresh = starting_afresh(workdir, manifest, redo, tasks)
     left = {
-        run: tasks - (0 if run.config in afresh else Recorder(workdir, run, dataset, tasks).done)
+        run: tasks - (0 if run.config in afresh else Recorder(workdir, run, feed, tasks).done)
         for run in runs
     }
     unfinished = [run for run in runs if left[run]]
@@ -81,7 +81,7 @@ def estimate(experiment: Experiment, console: Console, started: float) -> pd.Dat
     cells["seconds"] *= 1 + min(saving / CHECKPOINT_SECONDS, 0.05)
     cells.attrs = {
         "seconds": seconds + cells["seconds"].sum(),
-        "memory": rss + memory.growth(unfinished, tasks, placement, dataset),
+        "memory": rss + memory.growth(unfinished, tasks, placement, feed),
         "disk": cells["disk"].sum(),
     }
     console.say(_text(cells))
@@ -90,9 +90,9 @@ def estimate(experiment: Experiment, console: Console, started: float) -> pd.Dat
 
 def _probe(experiment: Experiment, like: Run, spread: Spread, workers: int) -> tuple[Cost, int]:
     """The cost of a run, and the most memory that the process was seen to hold."""
-    epochs, process = like.group.protocol.epochs, psutil.Process()
+    epochs, process = like.group.benchmark.epochs, psutil.Process()
     placement = experiment.placement._replace(workers=workers, batch=spread.each)
-    # Seeds of the command, since a class order has rows only for some.
+    # Seeds of the command, since the data may have tasks only for some.
     seeds = experiment.manifest["commands"][0]["seeds"]
     copies = [
         Run(like.group, (*like.swept, ("copy", index)), seeds[index % len(seeds)])
@@ -100,12 +100,12 @@ def _probe(experiment: Experiment, like: Run, spread: Spread, workers: int) -> t
     ]
     first = min(FIRST_TASK, experiment.tasks - 1)
     end = max(first + 1, min(first + 200, experiment.tasks))
-    state = RunState.blank(like.first_carry(), first)
+    state = RunState.blank(like.group, like.first_carry(), first)
     sizes = [process.memory_info().rss]
 
     def train(epochs: int, seconds: float) -> list[Outcome]:
         scheduler = Scheduler(dict.fromkeys(copies, first), end, placement)
-        pool = Workers(experiment.dataset, dict.fromkeys(copies, state), end, placement, epochs)
+        pool = Workers(experiment.feed, dict.fromkeys(copies, state), end, placement, epochs)
         outcomes: list[Outcome] = []
         deadline = time.monotonic() + seconds
         try:
@@ -144,14 +144,14 @@ def _storage(experiment: Experiment, outcome: Outcome) -> tuple[float, float]:
         def size(pattern: str) -> int:
             return sum(f.stat().st_size for f in Path(scratch).rglob(pattern) if f.is_file())
 
-        with Recorder(Path(scratch), run, experiment.dataset, task + 1) as recorder:
+        with Recorder(Path(scratch), run, experiment.feed, task + 1) as recorder:
             recorder.record(range(task, task + 1), outcome.metrics[run], state, 0)
             started = time.monotonic()
             recorder.save()
             seconds = time.monotonic() - started
         row = sum(len(f.read_bytes().splitlines()[-1]) for f in Path(scratch).rglob("*.csv"))
         snapshots = size("*.npz") * sum(map(is_snapshot_task, range(tasks)))
-        checkpoint = size("checkpoints/**/*") + (tasks - state.tasks) * memory.head_bytes(run.group)
+        checkpoint = size("checkpoints/**/*") + (tasks - state.tasks) * memory.kept_bytes(run.group)
     return seconds, row * tasks + snapshots + 2 * checkpoint
 
 

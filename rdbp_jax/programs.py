@@ -1,6 +1,7 @@
 """Maps the loop of one run over a batch of runs and over devices, and compiles it."""
 
 import functools
+import re
 import threading
 import time
 from collections.abc import Callable, Collection, Sequence
@@ -10,11 +11,16 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from rdbp_jax.core.feed import Chunk
 from rdbp_jax.kernels import Kernels, using
-from rdbp_jax.learner import HEAD, RUN_AXIS
-from rdbp_jax.sweep import KEPT_PROGRAMS, Group, carry_shapes
+from rdbp_jax.learner import RUN_AXIS
+from rdbp_jax.loop import Span
+from rdbp_jax.sweep import KEPT_PROGRAMS, Group, carry_shapes, chunk_shapes
 
 DEVICE_AXIS = "devices"
+# On a CPU such a call blocks a thread of XLA's pool while it waits for others of that pool, so as
+# many at once as there are cores wait for ever. A program with one takes its runs in turn instead.
+BATCHED_LAPACK = re.compile(r'@lapack_.*num_batch_dims = "[1-9]')
 
 
 class Spread(NamedTuple):
@@ -35,6 +41,11 @@ class Spread(NamedTuple):
         mesh = jax.sharding.Mesh(np.array(jax.local_devices()[: self.devices]), (DEVICE_AXIS,))
         return jax.NamedSharding(mesh, jax.P(DEVICE_AXIS))
 
+    @property
+    def replicated(self) -> jax.NamedSharding | None:
+        """Of an array that every run reads."""
+        return self.sharding and jax.NamedSharding(self.sharding.mesh, jax.P())
+
 
 class ChunkProgram:
     """`loop.run_chunk` for a batch of runs. Threads share it, and the first one compiles it."""
@@ -46,47 +57,67 @@ class ChunkProgram:
         self.tracing_seconds = 0.0
 
     def compiled(self) -> jax.stages.Compiled:
-        """Takes ``(carry, chunk, columns, span)``, the first three with a row a run."""
+        """Takes ``(carry, own, recalled, columns)`` with a row a run, ``shared`` and a span."""
         with self._lock:
             if self._compiled is None:
                 started = time.perf_counter()
                 # Only convolutions may round their products, and only if the kernels say so.
                 with jax.default_matmul_precision("float32"), using(self._kernels):
                     lowered = self.lower()
+                    if self._spread.each > 1 and BATCHED_LAPACK.search(lowered.as_text()):
+                        lowered = self.lower(vmapped=False)
                 self.tracing_seconds = time.perf_counter() - started
                 self._compiled = lowered.compile(self._kernels.compiler_options())
             return self._compiled
 
-    def lower(self) -> jax.stages.Lowered:
-        group, layout, spread = self._group, self._group.layout, self._spread
+    def lower(self, vmapped: bool = True) -> jax.stages.Lowered:
+        group, spread, chunk = self._group, self._spread, chunk_shapes(self._group)
 
-        def run_chunk(*arguments: Any) -> Any:
-            return group.run_chunk(*arguments, batched=spread.each > 1)  # type: ignore[misc]
+        def run_chunk(of_run: Any, shared: Any, span: Span) -> Any:
+            carry, own, recalled, columns = of_run
+            inputs = Chunk(shared, own, recalled)
+            return group.run_chunk(
+                carry, inputs, columns, span, batched=vmapped and spread.each > 1
+            )
 
         def by_run(x: Any) -> jax.ShapeDtypeStruct:
             return jax.ShapeDtypeStruct((spread.runs, *x.shape), x.dtype, sharding=spread.sharding)
 
-        carry = carry_shapes(group)
-        one_run = carry, layout.shapes(carry.net.params[HEAD]), group.any_columns()
-        mapped = _over_runs(run_chunk, spread.each)
+        def for_all(x: Any) -> jax.ShapeDtypeStruct:
+            return jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=spread.replicated)
+
+        mapped = _over_runs(run_chunk, spread.each, vmapped)
         if sharding := spread.sharding:
-            specs = (*[sharding.spec] * 3, jax.P())
+            specs = sharding.spec, jax.P(), jax.P()
             mapped = jax.shard_map(
                 mapped, mesh=sharding.mesh, in_specs=specs, out_specs=sharding.spec, check_vma=False
             )
-        return jax.jit(mapped, donate_argnums=0).lower(
-            *jax.tree.map(by_run, one_run), layout.span(range(1), epochs=1)
+
+        def chunk_of_runs(carry: Any, own: Any, recalled: Any, columns: Any, *common: Any) -> Any:
+            return mapped((carry, own, recalled, columns), *common)
+
+        one_run = carry_shapes(group), chunk.own, chunk.recalled, group.any_columns()
+        return jax.jit(chunk_of_runs, donate_argnums=0).lower(
+            *jax.tree.map(by_run, one_run),
+            jax.tree.map(for_all, chunk.shared),
+            span_of(range(1), 1),
         )
 
 
-def _over_runs(run_chunk: Callable[..., Any], runs: int) -> Callable[..., Any]:
-    """Map the first three arguments over the runs."""
+def span_of(tasks: range, epochs: int) -> Span:
+    return Span(*np.array([tasks.start, len(tasks), epochs], np.int32))
+
+
+def _over_runs(run_chunk: Callable[..., Any], runs: int, vmapped: bool) -> Callable[..., Any]:
+    """Map the first argument over the runs."""
+    if not vmapped:
+        return lambda of_runs, *common: jax.lax.map(lambda one: run_chunk(one, *common), of_runs)
     if runs > 1:
-        return jax.vmap(run_chunk, in_axes=(0, 0, 0, None), axis_name=RUN_AXIS)
+        return jax.vmap(run_chunk, in_axes=(0, None, None), axis_name=RUN_AXIS)
 
     # Even over one run, vmap makes XLA copy and transpose around each product: 40% slower.
-    def alone(*arguments: Any) -> Any:
-        results = run_chunk(*jax.tree.map(lambda x: x[0], arguments[:3]), *arguments[3:])
+    def alone(of_runs: Any, *common: Any) -> Any:
+        results = run_chunk(jax.tree.map(lambda x: x[0], of_runs), *common)
         return jax.tree.map(lambda x: x[None], results)
 
     return alone

@@ -1,6 +1,7 @@
 """Describes what a config computes, so that results stay with the code that made them."""
 
 import dataclasses
+import itertools
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -10,10 +11,9 @@ import flax
 import jax
 import optax
 
-from rdbp_jax.configs import Config
 from rdbp_jax.errors import USER_PACKAGE
 from rdbp_jax.plan import Grid, Run
-from rdbp_jax.revisions import REVISION, corrections
+from rdbp_jax.revisions import REVISION, SUPPLIED, corrections
 from rdbp_jax.store.computations import Computation, Variant
 from rdbp_jax.store.layout import has_results, place_of, run_folders
 from rdbp_jax.store.workdir import stale_results
@@ -24,8 +24,9 @@ NOTEBOOK_CELLS = "cells.py"
 
 def describe(runs: Sequence[Run], parameters: dict[str, Any]) -> Computation:
     """What these runs, all of one config, compute."""
-    config, stream = runs[0].group.config, runs[0].group.stream
-    source = source_of(config, stream)
+    group = runs[0].group
+    config, source = group.config, source_of(group.config, group.benchmark)
+    parts = {*source.our_names, *[SUPPLIED] * (not config.built_in and group.takes_defaults())}
     variants = {(run.group, *dict(run.swept)): run for run in runs}.values()
     return Computation(
         parameters,
@@ -34,7 +35,7 @@ def describe(runs: Sequence[Run], parameters: dict[str, Any]) -> Computation:
         | {"revision": REVISION},
         source.user,
         source.ours,
-        corrections(source.our_names, stream),
+        corrections(parts, group.benchmark.traits),
         config.built_in,
     )
 
@@ -57,7 +58,7 @@ def with_saved_cells(now: Computation, was: Computation, like: Group, workdir: P
     try:
         typed = [tuple((k, config.convert(k, text)) for k, text in cell) for cell in cells]
         grid = Grid([(config, cell) for cell in typed], [0], {}, {config.name: now.parameters})
-        runs = grid.runs(like.protocol, like.image_shape, like.stream)
+        runs = grid.runs(like.benchmark, like.diagnostics)
     except Exception as error:  # The user's recipe can refuse a value in any way.
         change = f"an earlier cell of its sweep fails now: {error!r}"
         raise stale_results(workdir, config.name, change) from error
@@ -66,9 +67,10 @@ def with_saved_cells(now: Computation, was: Computation, like: Group, workdir: P
 
 
 def recipe_files(group: Group) -> dict[str, bytes]:
-    """The user's files that the recipe reaches, by the paths that they are imported by."""
-    texts = source_of(group.config, group.stream).texts
-    files = {Path(file).resolve() for file in [*texts, *_imported_beside(group.config)]}
+    """The user's files that the run reaches, by the paths that they are imported by."""
+    texts = source_of(group.config, group.benchmark).texts
+    beside = map(_imported_beside, (group.config.recipe, type(group.benchmark)))
+    files = {Path(file).resolve() for file in itertools.chain(texts, *beside)}
     roots, copies = [Path(folder).resolve() for folder in sys.path], dict[str, bytes]()
     for file in sorted(filter(Path.is_file, files)):
         root = next((folder for folder in file.parents if folder in roots), file.parent)
@@ -84,9 +86,9 @@ def _variant(run: Run) -> Variant:
     return Variant(fixed, list(group.traced), group.trace, weight_count(group))
 
 
-def _imported_beside(config: Config) -> Iterable[str]:
+def _imported_beside(code: Any) -> Iterable[str]:
     """A helper that holds only constants has no function that would lead to it."""
-    package = getattr(config.recipe, "__module__", "").partition(".")[0]
+    package = getattr(code, "__module__", "").partition(".")[0]
     if not package.startswith(USER_PACKAGE):
         return ()
     modules = (m for name, m in list(sys.modules.items()) if name.startswith(f"{package}."))

@@ -1,4 +1,4 @@
-"""Imports a user's recipe file afresh, with a copy of its own of each file beside it.
+"""Imports a user's file afresh, with a copy of its own of each file beside it.
 
 Python keeps one module for each name. Two folders that both hold a ``helper.py`` would share the
 first, and an edit to it would go unseen until the process ended. So each file is imported into a
@@ -18,6 +18,17 @@ from rdbp_jax.digests.sources import is_installed
 from rdbp_jax.errors import USER_PACKAGE
 
 _numbers = itertools.count()
+
+
+def names_in_file(given: str, kind: str, example: str) -> tuple[dict[str, Any], str]:
+    """For ``my_file.py:NAME``, all that the file defines, and that name."""
+    file, _, name = given.rpartition(":")
+    if given.endswith(".py"):
+        raise ValueError(f"name the {kind} too, as in {given}:{example}")
+    path = Path(file).expanduser()
+    if not path.is_file():
+        raise ValueError(f"{path} does not exist: give the {kind} as my_file.py:{example}")
+    return vars(import_file(path)), name
 
 
 def import_file(path: Path) -> ModuleType:

@@ -9,17 +9,15 @@ from typing import Self
 
 import numpy as np
 
-from rdbp_jax.data import Dataset
-from rdbp_jax.plan import Run
+from rdbp_jax.core.feed import Feed
+from rdbp_jax.plan import Run, reserved_columns
 from rdbp_jax.state import RunState
 from rdbp_jax.store.checkpoints import Checkpoints, Damaged
 from rdbp_jax.store.files import Busy, locked
 from rdbp_jax.store.layout import (
-    ALL_CLASSES,
     CHECKPOINTS,
     LOCK,
     METRICS,
-    SCORES,
     TIMING,
     run_folder,
     saved_tasks,
@@ -35,10 +33,11 @@ CHECKPOINT_SECONDS = 45.0
 class Recorder:
     """Owns a run's folder from entry to exit."""
 
-    def __init__(self, workdir: Path, run: Run, dataset: Dataset, tasks: int) -> None:
+    def __init__(self, workdir: Path, run: Run, feed: Feed, tasks: int) -> None:
         self.folder = run_folder(workdir, run.config, run.swept, run.seed)
         self._run = run
-        self._dataset = dataset
+        self._feed = feed
+        self._columns = reserved_columns(run.group.benchmark)
         self._tasks = tasks
         self._lock = contextlib.ExitStack()
         self._metrics = Table(self.folder / METRICS)
@@ -84,9 +83,9 @@ class Recorder:
                 "move that folder away to train the run again"
             )
         if state is None:
-            state = RunState.blank(self._run.first_carry())
+            state = RunState.blank(self._run.group, self._run.first_carry())
             self._checkpoints.discard_after(-1)
-            self._checkpoints.save(0, state)
+            self._checkpoints.save(0, state.tree)
         self._checkpoints.discard_after(state.tasks)
         self.repeated_tasks, self._saved_at = rows - state.tasks, time.monotonic()
         self.done = state.tasks
@@ -125,26 +124,26 @@ class Recorder:
         state, self._unsaved = self._unsaved, None
         if state is not None:
             self.write_rows()
-            self._checkpoints.save(state.tasks, state)
+            self._checkpoints.save(state.tasks, state.tree)
             self._saved_at = time.monotonic()
 
     def _last_good_state(self, steps: list[int], say: Callable[[str], None]) -> RunState | None:
         for step in steps:
-            like = RunState.blank(carry_shapes(self._run.group), step)
+            like = RunState.blank(self._run.group, carry_shapes(self._run.group), step)
             try:
-                return self._checkpoints.restore(step, like)
+                return RunState.from_tree(self._checkpoints.restore(step, like.tree), step)
             except Damaged:
                 say(f"The checkpoint at task {step} of {self.folder} is not whole: going back.")
         return None
 
     def _row(self, task: int, metrics: dict[str, np.ndarray]) -> Row:
         run, diverged = self._run, bool(metrics.pop("diverged"))
-        classes = self._dataset.task_classes(run.seed, task)
-        place = {"seed": run.seed, "task": task, "class_a": classes[0], "class_b": classes[1]}
-        row = {k: str(v) for k, v in {"config": run.config, **dict(run.swept), **place}.items()}
-        row |= dict.fromkeys(SCORES, "") | {"diverged": str(int(diverged))}
-        if len(classes) > 2:
-            row[ALL_CLASSES] = " ".join(map(str, classes))
+        place = {"seed": run.seed, "task": task, **self._feed.columns(run.seed, task)}
+        row = dict.fromkeys(["config", *dict(run.swept), *self._columns], "")
+        known = {"config": run.config, **dict(run.swept), **place, "diverged": int(diverged)}
+        row |= {name: str(value) for name, value in known.items()}
+        if taken := known.keys() & metrics.keys():
+            raise ValueError(f"a metric is named {min(taken)!r}, which is taken: rename it")
         for name in sorted(metrics, key=lambda name: "/" in name):
             value = float(metrics[name])
             row[name] = "" if diverged or math.isnan(value) else f"{value:.6g}"

@@ -4,19 +4,19 @@ Within one revision, any change to the traced program is a change of the computa
 the traces cannot be compared, so only the corrections listed here make earlier results stale.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import NamedTuple
-
-from rdbp_jax.streams import Stream
 
 # Raise it in each release that touches the training code. tests/test_provenance.py notices.
 REVISION = 2
+# Stands among the parts of a user's recipe that leaves a value to the benchmark.
+SUPPLIED = "supplied defaults"
 
 
 class Correction(NamedTuple):
     part: str  # The function or class of ours whose mathematics changed.
     text: str  # It is saved with results and compared, so it must never be reworded.
-    applies: Callable[[Stream], bool] = lambda stream: True
+    trait: str | None = None  # It touches only the benchmarks that have this among their `traits`.
 
 
 CORRECTIONS = (
@@ -24,11 +24,12 @@ CORRECTIONS = (
     Correction(
         "Distillation",
         "distillation leaves out the classes that a head had not seen",
-        lambda stream: stream.adds_classes,
+        "masks classes",
     ),
+    Correction(SUPPLIED, "the recipes that it calls take the protocol's width and speed"),
 )
 
 
-def corrections(parts: Collection[str], stream: Stream) -> list[str]:
+def corrections(parts: Collection[str], traits: Collection[str]) -> list[str]:
     """Those that touch a config which uses these parts of the package."""
-    return [c.text for c in CORRECTIONS if c.part in parts and c.applies(stream)]
+    return [c.text for c in CORRECTIONS if c.part in parts and c.trait in (None, *traits)]

@@ -4,7 +4,7 @@ import dataclasses
 import math
 import sys
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import jax
@@ -13,10 +13,13 @@ from rdbp_jax.kernels import Kernels
 from rdbp_jax.limits import usable_cores
 from rdbp_jax.plan import Run
 from rdbp_jax.programs import Spread
-from rdbp_jax.sweep import Group
+from rdbp_jax.sweep import Group, has_convolutions, weight_count
 
 CHUNK_SECONDS = 2.0
 ACCELERATOR_BATCH = 40
+# A core vmaps as many runs as have so many weights between them. A step of a small network costs
+# less than starting its operations, which one vmap does only once. Larger ones gain nothing by it.
+CORE_WEIGHTS, MOST_CORE_BATCH = 150_000, 256
 
 
 class Placement(NamedTuple):
@@ -38,9 +41,16 @@ class Placement(NamedTuple):
         # A run a core stays in that core's cache, and any number of runs can share the cores.
         return cls(workers=usable_cores(), batch=1)
 
+    def for_networks(self, groups: Iterable[Group]) -> "Placement":
+        """With as large a batch as suits the largest of these networks."""
+        sizes = (CORE_WEIGHTS if has_convolutions(g) else weight_count(g) for g in groups)
+        fits = CORE_WEIGHTS // max(*sizes, 1)
+        return self._replace(batch=max(self.batch, min(fits, MOST_CORE_BATCH)))
+
     def spread(self, runs: int) -> Spread:
         """One shape for all of a group's batches: 50 runs go as 25 and 25, and compile once."""
-        together = math.ceil(runs / math.ceil(runs / (self.batch * self.devices)))
+        rounds = math.ceil(runs / (self.batch * self.devices * self.workers))
+        together = math.ceil(runs / (rounds * self.workers))
         each = math.ceil(together / self.devices)
         return Spread(math.ceil(together / each), each)
 
@@ -66,16 +76,26 @@ class Job:
 class Scheduler:
     """Hands out jobs, the run that is furthest behind first, so that all of them end together."""
 
-    def __init__(self, done: Mapping[Run, int], tasks: int, placement: Placement) -> None:
+    def __init__(
+        self, done: Mapping[Run, int], tasks: int, placement: Placement, asked: Iterable[Run] = ()
+    ) -> None:
+        """``asked`` are all the command's runs, finished or not."""
         self._next_task = {run: count for run, count in done.items() if count < tasks}
         self._tasks = tasks
         self._placement = placement
         self._open_jobs: Counter[Run] = Counter()
         self._task_seconds: dict[Group, float] = {}
-        self.spreads = {
-            group: placement.spread(runs)
-            for group, runs in Counter(run.group for run in self._next_task).items()
-        }
+        left = Counter(run.group for run in self._next_task)
+        # Rounding can depend on a batch's size, so on a CPU an interruption must not change that.
+        counts = left | Counter(run.group for run in asked if jax.default_backend() == "cpu")
+        self.spreads = {group: placement.spread(counts[group]) for group in left}
+        # With several workers, a run always trains with the same others, which one worker holds.
+        self._team: dict[Run, tuple[Group, int]] = {}
+        places: Counter[Group] = Counter()
+        for run in self._next_task:
+            team = places[run.group] // self.spreads[run.group].runs * (placement.workers > 1)
+            self._team[run] = run.group, team
+            places[run.group] += 1
 
     def next_job(self) -> Job | None:
         """``None`` once every task is handed out. A job may follow one that is still open."""
@@ -88,7 +108,8 @@ class Scheduler:
             key=lambda run: (avoid_busy and self._open_jobs[run], self._next_task[run]),
         )
         group, first = leader.group, self._next_task[leader]
-        peers = {run: task for run, task in self._next_task.items() if run.group == group}
+        team = self._team[leader]
+        peers = {run: task for run, task in self._next_task.items() if self._team[run] == team}
         level = [run for run, task in peers.items() if task == first and run != leader]
         spread = self.spreads[group]
         runs = (leader, *level[: spread.runs - 1])
@@ -112,4 +133,4 @@ class Scheduler:
     def _chunk_length(self, group: Group) -> int:
         """Results do not depend on it, so it can follow the clock."""
         fits = int(CHUNK_SECONDS / self._task_seconds.get(group, math.inf))
-        return max(1, min(fits, group.layout.capacity))
+        return max(1, min(fits, group.benchmark.chunk_tasks))

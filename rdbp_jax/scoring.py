@@ -4,9 +4,10 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from rdbp_jax.learner import HEAD, Batch, Context, Metrics, Net, Params
+from rdbp_jax.chunks import TaskData
+from rdbp_jax.learner import HEAD, Batch, Context, Metrics, Net
 from rdbp_jax.slicing import scan_groups, slice_size
-from rdbp_jax.streams import LONG_LAGS, STABILITY_WINDOW
+from rdbp_jax.streams import LONG_LAGS, STABILITY_WINDOW, Stream
 
 REPORTED_LAGS = (1, STABILITY_WINDOW, *LONG_LAGS)
 
@@ -18,18 +19,16 @@ def labelled(images: jax.Array, first_label: ArrayLike = 0) -> Batch:
     return Batch(images.reshape(-1, *image_shape), labels)
 
 
-def score(
-    net: Net, tests: jax.Array, heads: Params, slots: jax.Array, ctx: Context, validation: int
-) -> Metrics:
+def score(net: Net, data: TaskData, ctx: Context, stream: Stream, validation: int) -> Metrics:
     """Score the current task and the earlier ones. A score that does not exist yet is NaN.
 
-    Each class's last ``validation`` images in ``tests`` are not test images, and are scored apart.
+    Each class's last ``validation`` images in ``data.tests`` validate, and are scored apart.
     """
-    stream, test_count = ctx.stream, tests.shape[2] - validation
-    lags = jnp.array(stream.lags)
+    tests, slots = data.tests, data.slots
+    test_count, lags = tests.shape[2] - validation, jnp.array(stream.lags)
 
     def score_lag(index: jax.Array, scores: jax.Array) -> jax.Array:
-        stored = jax.tree.map(lambda column: column[slots[index]], heads)
+        stored = data.head(lags[index], slots[index])
         scorer = net if stream.keeps_head else net._replace(params={**net.params, HEAD: stored})
         test = labelled(tests[slots[index]], stream.first_label(ctx.task - lags[index]))
         hits = _hits(scorer, test, ctx).reshape(tests.shape[1:3])
@@ -46,7 +45,7 @@ def score(
         metrics[f"{prefix}stability"] = by_lag.mean(where=in_window)
         if stream.adds_classes:
             metrics[f"{prefix}seen_accuracy"] = by_lag.mean(where=exists)
-    return metrics
+    return metrics | {"diverged": jnp.isnan(metrics["plasticity"])}
 
 
 def _hits(net: Net, test: Batch, ctx: Context) -> jax.Array:

@@ -8,7 +8,8 @@ from typing import Any, NoReturn
 from rdbp_jax import slurm
 from rdbp_jax.console import Console
 from rdbp_jax.errors import Interrupted, leave_now
-from rdbp_jax.experiment import Settings, prepare
+from rdbp_jax.experiment import prepare
+from rdbp_jax.settings import Settings
 from rdbp_jax.signals import LAST_WARNING
 from rdbp_jax.training import train
 

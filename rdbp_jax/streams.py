@@ -1,6 +1,7 @@
 """The kinds of stream: what changes from task to task, and how earlier tasks are scored."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -134,3 +135,13 @@ def stream_kind(name: str) -> type[Stream]:
     if name not in STREAMS:
         raise unknown_name("stream", name, STREAMS)
     return STREAMS[name]
+
+
+def stream_on(name: str, classes_per_task: int, classes: int, image_shape: Sequence[int]) -> Stream:
+    """The named stream over so many classes."""
+    if classes_per_task > classes:
+        raise ValueError(
+            f"a task needs {classes_per_task} classes, but the data has {classes}: "
+            "lower --classes_per_task"
+        )
+    return stream_kind(name).on_data(classes_per_task, classes, tuple(image_shape))

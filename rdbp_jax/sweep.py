@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,21 +13,20 @@ from flax.errors import FlaxError
 
 from rdbp_jax import loop
 from rdbp_jax.activations import PAPER_HINGE
-from rdbp_jax.chunks import Layout
+from rdbp_jax.benchmarks import BENCHMARKS
 from rdbp_jax.configs import Config, Value
-from rdbp_jax.data import task_classes
+from rdbp_jax.core.benchmark import Benchmark
+from rdbp_jax.core.feed import Chunk
 from rdbp_jax.digests import Source, read_source, trace_digest
+from rdbp_jax.extending import building_for
 from rdbp_jax.kernels import Kernels, using
-from rdbp_jax.learner import HEAD, Context, Learner, Net
+from rdbp_jax.learner import Context, Learner, Net
 from rdbp_jax.methods import Diagnostics
-from rdbp_jax.protocol import Protocol
-from rdbp_jax.scoring import labelled
-from rdbp_jax.streams import PAPER_STREAM, Stream
 
 # On a CPU a compiled program holds one or two thousand memory mappings, and Linux aborts a process
 # at 65,530. So only this many stay loaded, and no more groups than that train at once.
 KEPT_PROGRAMS = 20
-# The code that every run goes through, besides its recipe and its stream.
+# The code that every run goes through, besides its recipe and its benchmark.
 LOOP = (loop.start, loop.run_task, Context, Learner)
 
 # What differs between the runs of a batch: the seed, and the swept floats by name.
@@ -46,43 +44,51 @@ class Group:
     config: Config
     fixed: tuple[tuple[str, Value], ...]
     traced: tuple[str, ...]
-    protocol: Protocol
-    image_shape: tuple[int, ...]
-    stream: Stream
+    benchmark: Benchmark = dataclasses.field(compare=False)
+    diagnostics: bool
     code: tuple[str, ...] = ()
     trace: str = ""
+    # Release 0.2.0 gave a recipe that another one calls none of the protocol's values.
+    supplies_defaults: bool = True
+    # A longer run reuses the compilation. If the count of tasks matters, it shows in the trace.
+    sizes: tuple[Any, ...] = dataclasses.field(init=False)
 
-    @property
-    def layout(self) -> Layout:
-        sizes = self.protocol
-        scored = sizes.test_per_class + sizes.validation_per_class
-        return Layout(self.stream, self.image_shape, sizes.trained_per_class, scored)
+    def __post_init__(self) -> None:
+        fields = (f.name for f in dataclasses.fields(self.benchmark) if f.name != "tasks")
+        sizes = type(self.benchmark), *(getattr(self.benchmark, name) for name in fields)
+        object.__setattr__(self, "sizes", sizes)
 
     def context(self, columns: Columns) -> Context:
         """Calls the recipe. Inside ``vmap``, each swept float reaches it as a traced value."""
         seed, floats = columns
         values = dict(self.fixed) | floats
-        learner = self.config.recipe(**values)
+        with building_for(self.benchmark, self.supplies_defaults):
+            learner = self.config.recipe(**values)
         if not isinstance(learner, Learner):
             raise ValueError(f"recipe {self.config.name!r} must return a Learner, not {learner!r}")
-        if self.stream.outputs != PAPER_STREAM.outputs and hasattr(learner.model, "classes"):
-            learner = learner.with_model(classes=self.stream.outputs)
-        if self.protocol.diagnostics and "diagnostics" not in learner.methods:
+        learner = self.benchmark.adapt(learner)
+        if self.diagnostics and "diagnostics" not in learner.methods:
             learner = learner.add(diagnostics=Diagnostics(values.get("hinge", PAPER_HINGE)))
-        rows = self.protocol.rows_per_task
-        return Context(learner, self.image_shape, seed, stream=self.stream, rows_per_task=rows)
+        return Context(learner, self.benchmark, seed)
+
+    def takes_defaults(self) -> bool:
+        """Whether the recipe calls another, and leaves one of its values to the benchmark."""
+        with building_for(self.benchmark, self.supplies_defaults) as supplied:
+            values = dict(self.fixed)
+            jax.eval_shape(lambda c: self.config.recipe(**values | c[1]) and (), self.any_columns())
+        return bool(supplied)
 
     def start(self, columns: Columns) -> loop.Carry:
         return loop.without_keys(loop.start(self.context(columns)))
 
     def run_chunk(
-        self, carry: loop.Carry, chunk: loop.Chunk, columns: Columns, span: loop.Span, batched: bool
+        self, carry: loop.Carry, chunk: Chunk, columns: Columns, span: loop.Span, batched: bool
     ) -> Any:
         """`loop.run_chunk`, on a carry as `start` gives it."""
         typed = loop.with_keys(carry, _typed_shapes(self))
         ctx = self.context(columns).at(batched=batched)
-        carry, heads, metrics = loop.run_chunk(typed, chunk, span, ctx, self.protocol)
-        return loop.without_keys(carry), heads, metrics
+        carry, kept, metrics = loop.run_chunk(typed, chunk, span, ctx, self.benchmark.chunk_tasks)
+        return loop.without_keys(carry), kept, metrics
 
     def columns(self, seed: int, swept: Mapping[str, Value]) -> Columns:
         return np.uint32(seed), {name: np.float32(swept[name]) for name in self.traced}
@@ -125,43 +131,36 @@ class Group:
 Traces = dict[Group, str | None]
 
 
-def source_of(config: Config, stream: Stream) -> Source:
+def source_of(config: Config, benchmark: Benchmark) -> Source:
     """The code that a run of the config reaches."""
-    return read_source(config.recipe, LOOP, type(stream))
+    return read_source(config.recipe, LOOP, type(benchmark))
 
 
 def _trace_of(group: Group) -> str:
-    # The user's recipe may read a file or the environment, which `Group.code` cannot see.
-    return (_built_in_trace if group.config.built_in else _trace)(group)
+    # The user's code may read a file or the environment, which `Group.code` cannot see.
+    ours = group.config.built_in and group.benchmark.name in BENCHMARKS
+    return (_built_in_trace if ours else _trace)(group)
 
 
 def _trace(group: Group) -> str:
     """A digest of a run's start and of one task, which is the same on every device."""
-    stream, layout = group.stream, group.layout
-    bare = dataclasses.replace(group.protocol, diagnostics=False)
-    slots = np.arange(len(stream.lags))
+    benchmark, bare = group.benchmark, dataclasses.replace(group, diagnostics=False)
 
-    def one_task(columns: Columns, train: Any, tests: Any, task: Any, epochs: Any) -> Any:
-        ctx = dataclasses.replace(group, protocol=bare).context(columns)
-        carry = loop.start(ctx)
-        heads = jax.tree.map(lambda x: jnp.zeros((len(slots), *x.shape)), carry.net.params[HEAD])
-        data, now = labelled(train, stream.first_label(task)), ctx.at(task=task)
-        return loop.run_task(carry, data, tests, heads, jnp.asarray(slots), epochs, now, bare)
+    def one_task(columns: Columns, chunk: Chunk, task: Any, epochs: Any) -> Any:
+        ctx = bare.context(columns)
+        return loop.run_chunk(loop.start(ctx), chunk, loop.Span(task, 1, epochs), ctx, capacity=1)
 
-    train, tests, _ = layout.shapes({})
-    images = (train.shape[1:], (len(slots), *tests.shape[1:]))
-    inputs = (
-        *(jax.ShapeDtypeStruct(shape, np.float32) for shape in images),
-        *np.zeros(2, np.int32),
-    )
     with jax.default_matmul_precision("float32"), using(Kernels(by_definition=True)):
-        traced, results = jax.make_jaxpr(one_task, return_shape=True)(group.any_columns(), *inputs)
+        kept = jax.eval_shape(lambda c: _first_kept(bare.context(c)), group.any_columns())
+        inputs = group.any_columns(), benchmark.chunk_shapes(kept, 1), *np.zeros(2, np.int32)
+        traced, results = jax.make_jaxpr(one_task, return_shape=True)(*inputs)
 
-    # The order of the classes and the views of the images are drawn on the host.
-    image = np.arange(math.prod(group.image_shape), dtype=np.float32) % 251
-    view = stream.view(image.reshape(1, *group.image_shape), 0, 1).ravel()[:12].round()
     names = [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(results)]
-    return trace_digest(traced, names, view, task_classes(0, 7, 10))
+    return trace_digest(traced, names, benchmark.host_draws())
+
+
+def _first_kept(ctx: Context) -> Any:
+    return ctx.benchmark.keep(ctx.learner.new_net(ctx.key, ctx.benchmark.input_shape))
 
 
 _built_in_trace = functools.lru_cache(256)(_trace)
@@ -177,30 +176,43 @@ def carry_shapes(group: Group) -> loop.Carry:
     return jax.eval_shape(loop.without_keys, _typed_shapes(group))
 
 
+@functools.lru_cache(256)
+def kept_shapes(group: Group) -> dict[str, Any]:
+    return jax.eval_shape(group.benchmark.keep, carry_shapes(group).net)
+
+
+def chunk_shapes(group: Group) -> Chunk:
+    return group.benchmark.chunk_shapes(kept_shapes(group), group.benchmark.chunk_tasks)
+
+
+def has_convolutions(group: Group) -> bool:
+    return any(leaf.ndim > 2 for leaf in jax.tree.leaves(carry_shapes(group).net.params))
+
+
 def weight_count(group: Group) -> int:
     return sum(leaf.size for leaf in jax.tree.leaves(carry_shapes(group).net.params))
 
 
 @functools.lru_cache(256)
 def _check(group: Group) -> None:
-    def logits(columns: Columns, net: Net) -> jax.Array:
-        images = jnp.zeros((1, *group.image_shape))
-        forward = group.context(columns).learner.forward
-        return forward(net.params, images, collections=net.collections)[0]
+    def outputs(columns: Columns) -> tuple[Net, jax.Array]:
+        ctx = group.context(columns)
+        net, inputs = (
+            ctx.learner.new_net(ctx.key, ctx.benchmark.input_shape),
+            jnp.zeros((1, *ctx.benchmark.input_shape)),
+        )
+        return net, ctx.learner.forward(net.params, inputs, collections=net.collections)[0]
 
-    name, wanted = group.config.name, group.stream.outputs
+    name = group.config.name
     try:
-        found = jax.eval_shape(logits, group.any_columns(), _typed_shapes(group).net).shape[-1]
+        net, found = jax.eval_shape(outputs, group.any_columns())
     except FlaxError as error:
         raise ValueError(
             f"the model of {name!r} cannot be run as in scoring ({error}). Give its __call__ a "
             "`train` argument that turns off dropout and the updates of running statistics"
         ) from error
-    if found < wanted or (found > wanted and group.stream.adds_classes):
-        raise ValueError(
-            f"the model of {name!r} has {found} logits, but the stream needs {wanted}: "
-            "size its head by a field named `classes`, which is then set for you"
-        )
+    group.benchmark.check(net, found.shape[1:], name)
+    _typed_shapes(group)  # The methods have their say.
 
 
 def first_carry(group: Group, columns: Columns) -> loop.Carry:

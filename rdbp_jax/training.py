@@ -6,7 +6,6 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 
-import numpy as np
 import pandas as pd
 
 from rdbp_jax.console import Console
@@ -18,7 +17,6 @@ from rdbp_jax.report.runs import as_table
 from rdbp_jax.scheduler import Scheduler
 from rdbp_jax.signals import LAST_WARNING, stop_requests
 from rdbp_jax.state import RunState
-from rdbp_jax.store.layout import EXAMPLES, SCALE
 from rdbp_jax.store.redo import make_way
 from rdbp_jax.store.workdir import add_checksums, join_workdir
 from rdbp_jax.sweep import KEPT_PROGRAMS, Group
@@ -34,15 +32,13 @@ Callback = Callable[[pd.DataFrame], object]
 
 def train(experiment: Experiment, console: Console, callback: Callback | None = None) -> None:
     """Bring every run to the last task, a wave of as many as fit in memory at a time."""
-    runs, tasks, dataset, placement, manifest, workdir, *_ = experiment
+    runs, tasks, feed, placement, manifest, workdir, *_ = experiment
     _allow_open_files(len(runs))
     notes = begin_afresh(experiment)
     with contextlib.ExitStack() as held:
-        recorders = {
-            run: held.enter_context(Recorder(workdir, run, dataset, tasks)) for run in runs
-        }
+        recorders = {run: held.enter_context(Recorder(workdir, run, feed, tasks)) for run in runs}
         join(experiment)
-        console.header(manifest, workdir, notes=notes)
+        console.header(manifest, workdir, feed.header(), notes=notes)
         held.callback(console.end)
         trained = False
         for states in _waves(recorders, placement.wave, console):
@@ -63,9 +59,7 @@ def begin_afresh(experiment: Experiment) -> list[str]:
 
 def join(experiment: Experiment) -> None:
     """Create the workdir, or add this command to it."""
-    dataset = experiment.dataset
-    scale = {name: np.asarray(value) for name, value in dataset.scale._asdict().items()}
-    files = {EXAMPLES: {"images": dataset.examples()}, SCALE: scale}
+    files = experiment.feed.files()
     join_workdir(experiment.workdir, experiment.manifest, files, experiment.recipe_files)
 
 
@@ -96,9 +90,9 @@ def _train_wave(
     console: Console,
     callback: Callback | None,
 ) -> None:
-    _, tasks, dataset, placement, *_ = experiment
-    scheduler = Scheduler({run: state.tasks for run, state in states.items()}, tasks, placement)
-    workers = Workers(dataset, states, tasks, placement)
+    runs, tasks, feed, placement, *_ = experiment
+    scheduler = Scheduler({run: s.tasks for run, s in states.items()}, tasks, placement, runs)
+    workers = Workers(feed, states, tasks, placement)
     if placement.workers == 1:  # An accelerator would stand idle while each group compiled.
         workers.compile_ahead(scheduler.spreads)
     states.clear()
@@ -136,10 +130,10 @@ def _train_wave(
 
 
 class _Writer:
-    """Decides when results reach the disk. The checksums of their images always go first."""
+    """Decides when results reach the disk. The checksums of their data always go first."""
 
     def __init__(self, experiment: Experiment, recorders: list[Recorder]) -> None:
-        self._dataset, self._workdir = experiment.dataset, experiment.workdir
+        self._feed, self._workdir = experiment.feed, experiment.workdir
         self._recorders = recorders
         self._checksums = 0
         self._rows_due = 0.0
@@ -162,9 +156,9 @@ class _Writer:
             recorder.save()
 
     def _write_checksums(self) -> None:
-        checksums = self._dataset.checksums.copy()
+        checksums = self._feed.checksums.copy()
         if len(checksums) > self._checksums:
-            add_checksums(self._workdir, checksums, self._dataset.expect)
+            add_checksums(self._workdir, checksums, self._feed.expect)
             self._checksums = len(checksums)
 
 

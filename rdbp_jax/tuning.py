@@ -6,13 +6,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-import numpy as np
 
+from rdbp_jax.core.feed import Feed
 from rdbp_jax.kernels import Kernels, default_path
-from rdbp_jax.loop import Chunk
 from rdbp_jax.plan import Run
-from rdbp_jax.programs import Spread, chunk_program, compile_together, stack
+from rdbp_jax.programs import Spread, chunk_program, compile_together, span_of, stack
+from rdbp_jax.scheduler import Placement
 from rdbp_jax.state import RunState
+from rdbp_jax.sweep import has_convolutions
 
 ACCELERATOR_PATHS = ("matmul", "patches")
 TIMING_SECONDS = 0.5
@@ -30,46 +31,52 @@ def default_precision() -> str:
 def choose_kernels(
     wanted: Kernels,
     earlier: Sequence[dict[str, Any]],
-    run: Run,
-    spread: Spread,
+    runs: Sequence[Run],
+    feed: Feed,
+    placement: Placement,
     say: Callable[[str], None],
 ) -> Kernels:
     """What was not asked for stays as in the last of the ``earlier`` commands on such a device."""
     kind = jax.local_devices()[0].device_kind
-    last = next((command for command in earlier[::-1] if command["device"] == kind), None)
-    precision = last.get("precision", "float32") if last else default_precision()
+    last = next((command for command in earlier[::-1] if command["device"] == kind), {})
     chosen = Kernels(
-        wanted.path or (last and last["kernel_path"]) or None,
-        wanted.precision or precision,
-        wanted.deterministic or bool(last and last.get("deterministic")),
+        wanted.path or last.get("kernel_path"),
+        wanted.precision or last.get("precision") or default_precision(),
+        wanted.deterministic or last.get("deterministic", False),
     )
-    if chosen.path:
+    run = next((run for run in runs if has_convolutions(run.group)), None)
+    if chosen.path or run is None:
         return chosen
     candidates = [chosen._replace(path=path) for path in candidate_paths()]
     # The winner of a race can differ from one start to the next.
     if len(candidates) == 1 or chosen.deterministic:
         return candidates[0]
     say(f"Compiling and timing the kernel paths {', '.join(candidate_paths())}.")
+    spread = placement.spread(sum(other.group == run.group for other in runs))
     compile_together([chunk_program(run.group, spread, kernels) for kernels in candidates])
-    return min(candidates, key=lambda kernels: step_seconds(run, spread, kernels))
+    return min(candidates, key=lambda kernels: step_seconds(run, feed, spread, kernels))
 
 
 def step_seconds(
-    run: Run, spread: Spread, kernels: Kernels, in_step: Callable[[], object] = lambda: None
+    run: Run,
+    feed: Feed,
+    spread: Spread,
+    kernels: Kernels,
+    in_step: Callable[[], object] = lambda: None,
 ) -> float:
-    """The time of one training step of a batch of such runs, on random images.
+    """The time of one training step of a batch of such runs.
 
     ``in_step`` is called before each timing, so that threads which share a CPU can start together.
     """
-    group, layout, tasks = run.group, run.group.layout, range(1)
+    group, tasks = run.group, range(1)
     program = chunk_program(group, spread, kernels).compiled()
-    state, random = RunState.blank(run.first_carry()), np.random.default_rng(0)
-    train, tests = (0.26 * random.standard_normal(x.shape, x.dtype) for x in layout.shapes({})[:2])
-    one = Chunk(train, tests, layout.heads(state.heads, tasks)), run.columns
-    inputs = jax.device_put(stack([one] * spread.runs), spread.sharding)
+    state = RunState.blank(group, run.first_carry())
+    recalled, columns = stack([(feed.recall(state.history, tasks), run.columns)] * spread.runs)
+    by_run = feed.fetch([run.seed] * spread.runs, tasks), recalled, columns
+    inputs = *jax.device_put(by_run, spread.sharding), feed.shared(tasks, spread.replicated)
 
     def seconds(epochs: int) -> float:
-        span = layout.span(tasks, epochs)
+        span = span_of(tasks, epochs)
         carry = jax.device_put(stack([state.carry] * spread.runs), spread.sharding)
         jax.block_until_ready((carry, inputs))
         in_step()
@@ -81,5 +88,5 @@ def step_seconds(
     # The difference leaves out scoring and diagnostics.
     few = min(seconds(1), seconds(1))
     epochs = 1 + math.ceil(TIMING_SECONDS / few)
-    steps = (epochs - 1) * group.protocol.steps_per_task / group.protocol.epochs
+    steps = (epochs - 1) * group.benchmark.steps_per_task / group.benchmark.epochs
     return (min(seconds(epochs), seconds(epochs)) - few) / steps

@@ -1,4 +1,4 @@
-"""Trains jobs on threads, while another thread loads the images of the next one.
+"""Trains jobs on threads, while another thread loads the data of the next one.
 
 JAX releases the interpreter lock, so threads keep every core busy with one compiled program.
 """
@@ -11,10 +11,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from rdbp_jax.data import Dataset
-from rdbp_jax.loop import Chunk
+from rdbp_jax.core.feed import Feed
 from rdbp_jax.plan import Run
-from rdbp_jax.programs import Spread, chunk_program, stack
+from rdbp_jax.programs import Spread, chunk_program, span_of, stack
 from rdbp_jax.scheduler import Job, Placement, Scheduler
 from rdbp_jax.state import GrowingRun, RunState
 from rdbp_jax.sweep import Group
@@ -32,7 +31,7 @@ class Outcome(NamedTuple):
 class Workers:
     def __init__(
         self,
-        dataset: Dataset,
+        feed: Feed,
         states: Mapping[Run, RunState],
         tasks: int,
         placement: Placement,
@@ -40,11 +39,11 @@ class Workers:
     ) -> None:
         """``epochs`` cuts tasks short, for timing them."""
         self._epochs = epochs
-        self._dataset = dataset
+        self._feed = feed
         self._count = count = placement.workers
         self._kernels = placement.kernels
         self.stopping = False
-        self._runs = {run: GrowingRun(state, tasks) for run, state in states.items()}
+        self._runs = {run: GrowingRun(run.group, state, tasks) for run, state in states.items()}
         self._last_job: dict[Run, Future[Outcome]] = {}
         self._open: list[Future[Outcome]] = []
         self._loaders = ThreadPoolExecutor(count, "load")
@@ -66,9 +65,9 @@ class Workers:
             self._submit(job)
 
     def _submit(self, job: Job) -> None:
-        images = self._loaders.submit(self._load, job)
+        data = self._loaders.submit(self._load, job)
         earlier = {self._last_job[run] for run in job.runs if run in self._last_job}
-        future = self._trainers.submit(self._train, job, images, earlier)
+        future = self._trainers.submit(self._train, job, data, earlier)
         self._last_job |= dict.fromkeys(job.runs, future)
         self._open.append(future)
 
@@ -90,11 +89,12 @@ class Workers:
         self._compilers.shutdown(wait=False, cancel_futures=True)
 
     def _load(self, job: Job) -> Any:
-        images = job.group.layout.images(self._dataset, [run.seed for run in job.padded], job.tasks)
-        return jax.device_put(images, job.spread.sharding)
+        own = self._feed.fetch([run.seed for run in job.padded], job.tasks)
+        shared = self._feed.shared(job.tasks, job.spread.replicated)
+        return jax.device_put(own, job.spread.sharding), shared
 
-    def _train(self, job: Job, images: Future[Any], earlier: set[Future[Outcome]]) -> Outcome:
-        group, layout = job.group, job.group.layout
+    def _train(self, job: Job, data: Future[Any], earlier: set[Future[Outcome]]) -> Outcome:
+        group = job.group
         for future in earlier:
             future.result()
         program = (
@@ -105,13 +105,15 @@ class Workers:
         before = [self._runs[run].state for run in job.padded]
         if all(state.carry.diverged for state in before):
             return self._passed_over(job)
-        heads = stack([layout.heads(state.heads, job.tasks) for state in before])
-        train, tests = jax.block_until_ready(images.result())
+        recalled = stack([self._feed.recall(state.history, job.tasks) for state in before])
+        own, shared = jax.block_until_ready(data.result())
         arguments = (
             stack([state.carry for state in before]),
-            Chunk(train, tests, heads),
+            own,
+            recalled,
             stack([run.columns for run in job.padded]),
-            layout.span(job.tasks, self._epochs or group.protocol.epochs),
+            shared,
+            span_of(job.tasks, self._epochs or group.benchmark.epochs),
         )
         started = time.perf_counter()
         results = jax.device_get(program(*arguments))
@@ -119,17 +121,16 @@ class Workers:
 
         for index, run in enumerate(job.runs):
             carry, *by_task = jax.tree.map(lambda x, index=index: np.array(x[index]), results)
-            heads, outcome.metrics[run] = jax.tree.map(lambda x: x[: len(job.tasks)], by_task)
-            outcome.states[run] = self._runs[run].advance(carry, heads)
+            kept, outcome.metrics[run] = jax.tree.map(lambda x: x[: len(job.tasks)], by_task)
+            outcome.states[run] = self._runs[run].advance(carry, kept, len(job.tasks))
         return outcome
 
     def _passed_over(self, job: Job) -> Outcome:
         """Runs that have diverged get their empty rows without training."""
         outcome = Outcome(job, {}, {}, None)
         for run in job.runs:
-            carry = self._runs[run].state.carry
-            blank = RunState.blank(carry, len(job.tasks)).heads
-            outcome.states[run] = self._runs[run].advance(carry, blank)
+            blank = RunState.blank(run.group, self._runs[run].state.carry, len(job.tasks))
+            outcome.states[run] = self._runs[run].advance(*blank)
             outcome.metrics[run] = {"diverged": np.ones(len(job.tasks), bool)}
         return outcome
 

@@ -12,13 +12,14 @@ import optax
 
 import rdbp_jax
 from rdbp_jax import loop, set_task
+from rdbp_jax.benchmarks import ContinualImageNet
+from rdbp_jax.core.protocols import under_protocol
 from rdbp_jax.data import Dataset, choose_split, open_source
 from rdbp_jax.kernels import Kernels
 from rdbp_jax.learner import Batch, Context, Net
 from rdbp_jax.models import LAYERS
 from rdbp_jax.plan import make_grid
 from rdbp_jax.programs import ChunkProgram, Spread
-from rdbp_jax.protocol import choose_protocol
 from rdbp_jax.store.checkpoints import Checkpoints
 from rdbp_jax.store.table import Table
 from rdbp_jax.transforms import dbp_states
@@ -37,6 +38,13 @@ SMALL = {
     "seeds": 2,
 }
 FLAGS = [f"--{name}={value}" for name, value in SMALL.items()]
+
+
+PAPER = ContinualImageNet()
+
+
+def short(**sizes):
+    return under_protocol(ContinualImageNet, "short", **sizes)
 
 
 def easy_images(examples=16, noise=0.1):
@@ -87,8 +95,8 @@ def metrics_files(workdir):
 
 def chunk_text(config):
     sizes = {k: v for k, v in SMALL.items() if k not in ("protocol", "seeds")}
-    protocol = choose_protocol("short", **sizes)
-    [run] = make_grid([config], protocol, [0], {}, {}).runs(protocol, (32, 32, 3))
+    benchmark = short(**sizes)
+    [run] = make_grid([config], benchmark, [0], {}, {}).runs(benchmark)
     return ChunkProgram(run.group, Spread(), Kernels()).lower().as_text()
 
 
@@ -98,7 +106,7 @@ def four_steps(learner, published, dtype=np.float32):
         name: {leaf: dtype(published[f"init/{name}/{leaf}"]) for leaf in ("kernel", "bias")}
         for name in LAYERS
     }
-    ctx = Context(learner, (32, 32, 3), seed=0)
+    ctx = Context(learner, PAPER, seed=0)
     opt_state = learner.optimizer.init(params)
     if dbp_states(opt_state):
         opt_state = set_task(opt_state, int(published["task"]))

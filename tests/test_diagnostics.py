@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from support import easy_images
+from support import PAPER, easy_images
 
 from rdbp_jax import ConvNet, Learner, kernels, reludown
 from rdbp_jax.learner import Context, Net
@@ -50,7 +50,7 @@ def test_preactivations_are_the_references_before_pooling():
     data = labelled(jnp.asarray(easy_images()[:2]))
     params = jax.jit(learner.model.init)(jax.random.key(0), data.images)["params"]
     params = jax.tree.map(lambda x: 4 * x, params)
-    ctx = Context(learner, (32, 32, 3), seed=0)
+    ctx = Context(learner, PAPER, seed=0)
     _, found = jax.jit(lambda: Diagnostics().end_task((), Net(params, ()), data, ctx))()
 
     x = data.images

@@ -15,7 +15,7 @@ from rdbp_jax import cli
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 INSTALLED = {"rdbp": "experiments/main.py", "rdbp-report": "experiments/report.py"}
 # These need a download, a cluster, PyTorch or hours, so only their flags are checked here.
-NOT_RUN = re.compile(r"tfds:|~/|--slurm|(benchmark|reproduce|study)\.py")
+NOT_RUN = re.compile(r"tfds:|~/|--slurm|/(benchmark|reproduce|study)\.py")
 
 
 def blocks(page, language):
@@ -58,6 +58,12 @@ def test_the_commands_run(page, easy_data, tmp_path, monkeypatch, capsys):
         else:
             held_out = ["--validation_per_class=2"] * ("--validation" in " ".join(arguments))
             small = [*FLAGS, "--seeds=1", "--tasks=2", "--nodiagnostics", f"--data={easy_data}"]
+            if "--benchmark" in " ".join(arguments):
+                ours = ["--size=examples=64"] * (".py:" not in " ".join(arguments))
+                small = ["--seeds=1", "--tasks=2", "--nodiagnostics", *ours]
+                arguments = [
+                    word for word in arguments if not word.startswith(("--data", "--size"))
+                ]
             cli.main([*arguments, *small, *held_out])
             workdir = os.path.split(re.search("Plot: (.*)", capsys.readouterr().out)[1])[0]
 

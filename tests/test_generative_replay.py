@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support import easy_images, relative_error
+from support import PAPER, easy_images, relative_error
 
 from rdbp_jax import kernels
 from rdbp_jax.learner import Context, Step
@@ -15,7 +15,7 @@ from rdbp_jax.scoring import labelled
 pytestmark = pytest.mark.usefixtures("strict_ranks")
 
 METHOD = GenerativeReplay(width=0.25)
-CTX = Context(None, (32, 32, 3), seed=0)
+CTX = Context(None, PAPER, seed=0)
 IMAGES = easy_images(examples=24, noise=0.03)
 FIRST, SECOND = labelled(jnp.asarray(IMAGES[[0, 7]])), labelled(jnp.asarray(IMAGES[[2, 4]]))
 

@@ -10,7 +10,16 @@ import optax
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import Tiny, easy_images, metrics_files, saved_arrays, tiny, worst_error, write_classes
+from support import (
+    PAPER,
+    Tiny,
+    easy_images,
+    metrics_files,
+    saved_arrays,
+    tiny,
+    worst_error,
+    write_classes,
+)
 
 from rdbp_jax import ConvNet, Learner, Method, loop, scheduler
 from rdbp_jax.learner import Batch, Context, mean_over_rows
@@ -158,7 +167,7 @@ class Coupled(Penalty):
 @pytest.mark.parametrize("penalty", [Penalty(), Coupled()])
 def test_a_step_has_the_gradient_of_the_whole_batch_whatever_the_slices(penalty):
     model = ConvNet(width=0.125)
-    ctx = Context(Learner(model, optax.sgd(1.0), {"penalty": penalty}), (32, 32, 3), seed=0)
+    ctx = Context(Learner(model, optax.sgd(1.0), {"penalty": penalty}), PAPER, seed=0)
     batch = Batch(easy_images().reshape(-1, 32, 32, 3)[:67], np.arange(67) % 2)
     carry = jax.jit(lambda: loop.start(ctx))()
     after, _ = jax.jit(lambda c, b: loop.train_step(c, b, jnp.arange(67), ctx))(carry, batch)

@@ -10,10 +10,10 @@ from scipy import special
 from support import worst_error
 
 from rdbp_jax import Learner
+from rdbp_jax.benchmarks import ContinualImageNet
 from rdbp_jax.learner import Batch, Context, Net, Step
 from rdbp_jax.methods import Distillation, ElasticWeights, Replay
 from rdbp_jax.methods.distillation import Teacher
-from rdbp_jax.streams import ClassIncremental, PermutedPixels
 
 pytestmark = pytest.mark.usefixtures("strict_ranks")
 
@@ -29,7 +29,11 @@ class OneLayer(nn.Module):
         return nn.Dense(2, name="head")(hidden)
 
 
-CTX = Context(Learner(OneLayer(), optax.sgd(0.1)), (1, 1, 3), seed=0, rows_per_task=ROWS)
+def sized(**sizes):
+    return ContinualImageNet(image_shape=(1, 1, 3), train_per_class=ROWS // 2, **sizes)
+
+
+CTX = Context(Learner(OneLayer(), optax.sgd(0.1)), sized(), seed=0)
 
 
 def made_up_task(number):
@@ -81,14 +85,18 @@ def test_ewc_pulls_to_the_last_trunk_under_a_decaying_fisher_diagonal():
     pull = jax.grad(lambda params: method.extra_loss(state, Net(params, ()), None, CTX))(now)
     assert worst_error(trunk(pull), 3 * fisher * (trunk(now) - trunk(TASKS[1][0].params))) < 1e-5
     assert not pull["head"]["kernel"].any()
-    assert after_tasks(method, 1, CTX.at(stream=PermutedPixels())).fisher["head"]["kernel"].all()
+    assert (
+        after_tasks(method, 1, CTX.at(benchmark=sized(stream="permuted_pixels")))
+        .fisher["head"]["kernel"]
+        .all()
+    )
 
 
 @pytest.mark.parametrize("keeps_head", [False, True])
 @pytest.mark.parametrize("finished", [1, 3])
 def test_replay_scores_the_latest_tasks_images_under_their_own_heads(finished, keeps_head):
     method, now = Replay(weight=0.5, per_class=3, tasks=2, new_per_stored=4), TASKS[3][0]
-    ctx = CTX.at(stream=PermutedPixels()) if keeps_head else CTX
+    ctx = CTX.at(benchmark=sized(stream="permuted_pixels")) if keeps_head else CTX
     state, expected = after_tasks(method, finished, ctx), []
     for net, data in TASKS[:finished][-2:]:
         stored = np.isin(data.images[:, 0, 0, 0], state.images[..., 0])
@@ -139,7 +147,7 @@ def test_distillation_leaves_out_the_classes_that_a_head_had_not_seen():
     kernels, then, now = (np.float32(random.normal(size=s)) for s in [(2, 4, 8), (3, 4), (3, 4)])
     state = Teacher({"kernel": kernels, "bias": np.zeros((2, 8), np.float32)}, then)
     method = Distillation(weight=1.0, temperature=1.0, tasks=2, layer="hidden")
-    ctx = CTX.at(stream=ClassIncremental(2, tasks=4), task=3, rows=rows)
+    ctx = CTX.at(benchmark=sized(stream="class_incremental", classes=8), task=3, rows=rows)
 
     expected = 0
     for kernel in (kernels[0][:, :6], kernels[1][:, :4]):  # Those of tasks 2 and 1.

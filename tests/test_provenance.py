@@ -14,13 +14,12 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from support import ROOT, metrics_files, striped_images, tiny, write_classes
+from support import ROOT, metrics_files, short, striped_images, tiny, write_classes
 
 import rdbp_jax
 from rdbp_jax import Method, recipes
 from rdbp_jax.configs import find_config
 from rdbp_jax.plan import make_grid
-from rdbp_jax.protocol import PROTOCOLS
 from rdbp_jax.report.pooling import load
 
 RECIPE = '''
@@ -287,11 +286,11 @@ def test_a_record_does_not_depend_on_the_process_that_made_it(tmp_path):
         "    return recipes.pau(**base).chain(before=CLIP).add(sizes=Sizes())\n"
     )
     code = (
-        "from rdbp_jax import configs, plan, protocol, provenance\n"
-        "short = protocol.PROTOCOLS['short']\n"
+        "from rdbp_jax import benchmarks, configs, plan, provenance\n"
+        "short = benchmarks.ContinualImageNet(width=0.25)\n"
         f"config = configs.find_config({f'{tmp_path}/mine.py:mine'!r})\n"
         "grid = plan.make_grid([config], short, [0], {}, {})\n"
-        "print(provenance.describe(grid.runs(short, (32, 32, 3)), {}))"
+        "print(provenance.describe(grid.runs(short), {}))"
     )
     here = []
     exec(code, {"print": lambda record: here.append(f"{record}\n")})
@@ -303,12 +302,16 @@ def test_the_revision_is_raised_whenever_the_training_code_is_edited():
 
     If the edit changes what a config computes, add it to `CORRECTIONS` too.
     """
+    from rdbp_jax.benchmarks import BENCHMARKS, imported
     from rdbp_jax.digests import read_source
     from rdbp_jax.revisions import REVISION
-    from rdbp_jax.streams import STREAMS
     from rdbp_jax.sweep import LOOP
 
-    assert (REVISION, read_source(recipes.RECIPES, LOOP, STREAMS).ours) == (2, "b29554eb923bb9b2")
+    benchmarks = [imported(*place) for place in BENCHMARKS.values()]
+    assert (REVISION, read_source(recipes.RECIPES, LOOP, benchmarks).ours) == (
+        2,
+        "b29554eb923bb9b2",
+    )
 
 
 def test_a_protocol_replaces_only_a_width_and_a_speed_that_it_can_mean():
@@ -316,7 +319,7 @@ def test_a_protocol_replaces_only_a_width_and_a_speed_that_it_can_mean():
 
     def ours(width=1.0, speed=1.005): ...
 
-    grid = make_grid([find_config(theirs), find_config(ours)], PROTOCOLS["short"], [0], {}, {})
+    grid = make_grid([find_config(theirs), find_config(ours)], short(), [0], {}, {})
     assert grid.parameters == {
         "theirs": {"width": 256, "speed": 0.5},
         "ours": {"width": 0.25, "speed": 1.05},

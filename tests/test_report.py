@@ -10,10 +10,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
-from support import ROOT, SMALL
+from support import ROOT, SMALL, short
 
 from rdbp_jax import cli
-from rdbp_jax.protocol import PROTOCOLS
 from rdbp_jax.recipes import FAMILIES
 from rdbp_jax.report.claims import judge_claims
 from rdbp_jax.report.curves import score_curves
@@ -30,7 +29,7 @@ LUCK = np.array([0.0, 0.1, -0.1, 0.05])
 def write_workdir(folder, scores, epochs=40, fingerprint="f", settings=None, label="made up"):
     """``scores`` maps a config to its plasticity, with a row a seed. NaN marks divergence."""
     folder.mkdir(parents=True)
-    sizes = PROTOCOLS["short"].identity | {"epochs": epochs}
+    sizes = short().identity | {"epochs": epochs}
     manifest = {
         "format": 1,
         "data": {
@@ -42,7 +41,7 @@ def write_workdir(folder, scores, epochs=40, fingerprint="f", settings=None, lab
         "protocol": {"name": "short", "label": "short", "sizes": sizes},
         "set": settings or {},
         "configs": {name: {"lr": 0.01} | (settings or {}) for name in scores},
-        "commands": [{"device": "cpu"}],
+        "commands": [{"device": "cpu", "configs": []}],
     }
     (folder / "run.json").write_text(json.dumps(manifest))
     for config, seeds in scores.items():
@@ -241,6 +240,7 @@ def test_every_figure_names_its_data_and_protocol(reproduced):
     for exhibit in [
         *score_exhibits(results, single_task, summarise(results, "relu"), "relu"),
         *diagnostic_exhibits(results, "conv2", [0, 11]),
+        *results.analysis.exhibits(results, [0, 11]),
     ]:
         assert results.source in " ".join(exhibit.figure.get_supxlabel().split())
     assert "8 classes of easy" in results.source and "Protocol: short with" in results.source

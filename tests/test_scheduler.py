@@ -2,17 +2,15 @@ import collections
 
 from hypothesis import given
 from hypothesis import strategies as st
-from support import tiny
+from support import short, tiny
 
 from rdbp_jax.configs import find_config
 from rdbp_jax.plan import make_grid
-from rdbp_jax.protocol import PROTOCOLS
 from rdbp_jax.scheduler import CHUNK_SECONDS, Placement, Scheduler
 
 
 def runs(count):
-    short = PROTOCOLS["short"]
-    return make_grid([find_config(tiny)], short, range(count), {}, {}).runs(short, (32, 32, 3))
+    return make_grid([find_config(tiny)], short(), range(count), {}, {}).runs(short())
 
 
 def jobs(done, tasks, placement, seconds_a_task):
@@ -53,3 +51,10 @@ def test_runs_that_are_behind_catch_up_and_join_the_batch():
     done = dict(zip(runs(4), [7, 7, 2, 2], strict=True))
     sizes = {job.tasks.start: len(job.runs) for job in jobs(done, 40, Placement(1, 40), 0.1)}
     assert all(size == (4 if first >= 7 else 2) for first, size in sizes.items())
+
+
+def test_each_core_vmaps_its_own_share_and_an_interruption_keeps_the_size():
+    asked, placement = runs(9), Placement(2, 256)
+    teams = {job.runs for job in jobs(dict.fromkeys(asked, 0), 40, placement, 0.3)}
+    assert teams == {tuple(asked[:5]), tuple(asked[5:])}
+    assert Scheduler({asked[0]: 3}, 40, placement, asked).next_job().spread.runs == 5

@@ -1,6 +1,5 @@
 """The study: its committed page, and its command on a small plan."""
 
-import dataclasses
 import shutil
 
 import numpy as np
@@ -14,10 +13,10 @@ import study_plan as plan
 import study_runs
 import study_tables
 from study_summaries import KEY, SCORES, Summaries
-from support import SMALL, easy_images, write_classes
+from support import SMALL, easy_images, short, write_classes
 
 import rdbp_jax
-from rdbp_jax.protocol import PROTOCOLS
+from rdbp_jax.benchmarks.continual_imagenet.sizes import PROTOCOLS
 from rdbp_jax.recipes import RECIPES
 
 
@@ -93,9 +92,8 @@ def test_the_targets_rival_is_the_most_plastic_baseline():
 @pytest.fixture
 def small_plan(monkeypatch):
     sizes = {name: value for name, value in SMALL.items() if name not in ("protocol", "seeds")}
-    short = dataclasses.replace(PROTOCOLS["short"], **sizes)
-    monkeypatch.setitem(PROTOCOLS, "short", short)
-    monkeypatch.setattr(study_runs, "SHORT", short)
+    monkeypatch.setitem(PROTOCOLS, "short", PROTOCOLS["short"] | sizes)
+    monkeypatch.setattr(study_runs, "SHORT", short())
     monkeypatch.setattr(study_costs, "TASKS", 2)
     small = {
         "GRIDS": {"relu": ("lr", (0.0, 0.01, 1e9))},

@@ -10,6 +10,7 @@ from support import SMALL, easy_images, tiny, write_classes
 
 import rdbp_jax
 from rdbp_jax import cli
+from rdbp_jax.benchmarks.continual_imagenet.analysis import PaperAnalysis
 
 SWEEP = {"lr": [1e-4, 0.1, float("inf")]}
 
@@ -19,6 +20,7 @@ def report(monkeypatch):
     """`write_report` without the figures, which take most of its time."""
     for kind in ("sweep", "score", "diagnostic"):
         monkeypatch.setattr(f"rdbp_jax.report.build.{kind}_exhibits", lambda *_: ())
+    monkeypatch.setattr(PaperAnalysis, "exhibits", lambda *_: ())
     return rdbp_jax.write_report
 
 

@@ -3,7 +3,6 @@
 import json
 
 import pytest
-from support import tiny
 
 from rdbp_jax import tuning
 
@@ -17,8 +16,8 @@ def test_the_fastest_path_is_recorded_and_kept_until_a_flag_overrides_it(
 ):
     timed, step_seconds = [], tuning.step_seconds
 
-    def handicapped(run, spread, kernels):
-        timed.append(step_seconds(run, spread, kernels))
+    def handicapped(run, feed, spread, kernels):
+        timed.append(step_seconds(run, feed, spread, kernels))
         return timed[-1] + (kernels.path != "patches")
 
     monkeypatch.setattr(tuning, "candidate_paths", lambda: ["matmul", "patches"])
@@ -30,9 +29,9 @@ def test_the_fastest_path_is_recorded_and_kept_until_a_flag_overrides_it(
         ({"tasks": 5, "kernel_path": "matmul"}, "matmul"),
         ({"tasks": 6}, "matmul"),
     ]:
-        small_run(tiny, diagnostics=False, **flags)
+        small_run("relu", seeds=1, diagnostics=False, **flags)
         assert (last_command(tmp_path / "work")["kernel_path"], len(timed)) == (expected, 2)
-    small_run(tiny, diagnostics=False, deterministic=True, workdir=tmp_path / "untimed")
+    small_run("relu", seeds=1, diagnostics=False, deterministic=True, workdir=tmp_path / "untimed")
     assert (last_command(tmp_path / "untimed")["kernel_path"], len(timed)) == ("matmul", 2)
 
 

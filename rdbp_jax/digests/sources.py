@@ -27,6 +27,7 @@ PACKAGE = Path(__file__).parents[1]
 # The parts of the package that define what is computed. The kernels only decide how fast.
 MATHEMATICS = {"activations", "extending", "hooks", "learner", "loop", "methods", "models"}
 MATHEMATICS |= {"recipes", "scoring", "slicing", "streams", "transforms"}
+MATHEMATICS |= {"benchmarks", "chunks", "core"}
 PLAIN = (type(None), bool, int, float, complex, str, bytes, range, PurePath, enum.Enum, np.dtype)
 ADDED_BY_FLAX = ("name", "parent", "scope")
 

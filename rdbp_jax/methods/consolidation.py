@@ -9,7 +9,6 @@ import optax
 
 from rdbp_jax.errors import require_non_negative, require_positive, require_share
 from rdbp_jax.learner import (
-    HEAD,
     Batch,
     Context,
     Method,
@@ -17,7 +16,6 @@ from rdbp_jax.learner import (
     Net,
     Params,
     Step,
-    cross_entropy,
     mean_over_rows,
 )
 
@@ -64,13 +62,13 @@ class ElasticWeights(Method):
 
         def loss(weights: Params, example: Batch) -> jax.Array:
             logits, _ = ctx.forward(net._replace(params=net.params | weights), example.images)
-            return cross_entropy(logits, example.labels)
+            return ctx.benchmark.loss(logits, example.labels)
 
         def add_example(total: Params, row: jax.Array) -> tuple[Params, None]:
             gradient = jax.grad(loss)(weights, data.take(row[None]))
             return jax.tree.map(lambda t, g: t + g**2, total, gradient), None
 
-        rows = jax.random.permutation(ctx.key, len(data.labels))[: self.samples]
+        rows = jax.random.permutation(ctx.key, data.rows)[: self.samples]
         squares, _ = jax.lax.scan(add_example, optax.tree.zeros_like(weights), rows)
         mean = optax.tree.sum(squares) / optax.tree.size(squares)
         scaled = jax.tree.map(lambda x: x / jnp.where(mean > 0, mean, 1), squares)
@@ -78,4 +76,5 @@ class ElasticWeights(Method):
 
 
 def _kept(params: Params, ctx: Context) -> Params:
-    return {k: group for k, group in params.items() if k != HEAD or ctx.stream.keeps_head}
+    renewed = ctx.benchmark.head if ctx.benchmark.resets_head else None
+    return {name: group for name, group in params.items() if name != renewed}

@@ -9,8 +9,7 @@ import jax.numpy as jnp
 
 from rdbp_jax.errors import require, require_non_negative, require_share, unknown_name
 from rdbp_jax.learner import Batch, Context, Method, Metrics, Net, Params, Step
-from rdbp_jax.methods.units import GAINS, hidden_widths, outgoing, reset_units, unit_mean
-from rdbp_jax.models import LAYERS
+from rdbp_jax.methods.units import GAINS, chain_of, hidden_widths, outgoing, reset_units, unit_mean
 
 
 class Units(NamedTuple):
@@ -36,7 +35,8 @@ class ContinualBackprop(Method):
       maturity: only a unit older than this many steps can be reset.
       adaptable: measure activity about its running mean, and divide by the incoming weights.
       redraw: ``kaiming``, ``pytorch``, or ``kaiming_dense`` (Kaiming for dense layers only).
-      layers: the model's layers in order, each feeding the next, and ending with the head.
+      layers: the model's layers in order, each feeding the next, and ending with the head. By
+        default, its ``layer_names``.
     """
 
     replacement_rate: float = 1e-4
@@ -44,7 +44,7 @@ class ContinualBackprop(Method):
     maturity: int = 100
     adaptable: bool = False
     redraw: str = "kaiming"
-    layers: tuple[str, ...] = LAYERS
+    layers: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         require("replacement_rate", self.replacement_rate, lambda v: 0 <= v <= 1, "from 0 to 1")
@@ -58,7 +58,10 @@ class ContinualBackprop(Method):
             ages, means = jnp.zeros(units, jnp.int32), jnp.zeros(units, jnp.float32)
             return Units(ages, means, means, jnp.float32(0), jnp.int32(0))
 
-        return {layer: new(width) for layer, width in hidden_widths(net, self.layers).items()}
+        return {
+            layer: new(width)
+            for layer, width in hidden_widths(net, chain_of(ctx, self.layers)).items()
+        }
 
     def after_step(self, state: State, net: Net, step: Step, ctx: Context) -> tuple[State, Net]:
         state = {
@@ -68,12 +71,12 @@ class ContinualBackprop(Method):
                 net.params[layer]["kernel"],
                 net.params[next_layer]["kernel"],
             )
-            for layer, next_layer in itertools.pairwise(self.layers)
+            for layer, next_layer in itertools.pairwise(chain_of(ctx, self.layers))
         }
         due = jnp.stack([units.owed for units in state.values()]).max() >= 1
         state, params = jax.lax.cond(
             ctx.in_any_run(due),
-            lambda: self._replace(state, net.params, ctx.key),
+            lambda: self._replace(state, net.params, ctx),
             lambda: (state, net.params),
         )
         return state, net._replace(params=params)
@@ -110,7 +113,7 @@ class ContinualBackprop(Method):
             owed=units.owed + (age > self.maturity).any() * (self.replacement_rate * width),
         )
 
-    def _replace(self, state: State, params: Params, key: jax.Array) -> tuple[State, Params]:
+    def _replace(self, state: State, params: Params, ctx: Context) -> tuple[State, Params]:
         after, chosen = {}, {}
         for layer, units in state.items():
             mature, due = units.age > self.maturity, jnp.floor(units.owed)
@@ -123,4 +126,4 @@ class ContinualBackprop(Method):
                 owed=units.owed - due,
                 resets=units.resets + own.sum(dtype=jnp.int32),
             )
-        return after, reset_units(params, self.layers, chosen, key, self.redraw)
+        return after, reset_units(params, chain_of(ctx, self.layers), chosen, ctx.key, self.redraw)

@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.custom_batching import sequential_vmap
 
 from rdbp_jax.activations import PAPER_HINGE
-from rdbp_jax.learner import Batch, Context, Method, Metrics, Net, Params, cross_entropy
+from rdbp_jax.learner import Batch, Context, Method, Metrics, Net, Params
 from rdbp_jax.methods.units import dormant, unit_mean
 from rdbp_jax.transforms import dbp_states
 
@@ -38,11 +39,14 @@ class Diagnostics(Method):
     sample_size: int = 128
 
     def end_task(self, state: Any, net: Net, data: Batch, ctx: Context) -> tuple[Any, Metrics]:
-        sample = data.take(jax.random.permutation(ctx.key, len(data.labels))[: self.sample_size])
+        # Rows that need no shuffling are a fair sample as they stand, and sorting them is costly.
+        shuffled = ctx.benchmark.shuffles
+        rows = jax.random.permutation(ctx.key, data.rows) if shuffled else jnp.arange(data.rows)
+        sample = data.take(rows[: self.sample_size])
 
         def loss(params: Params) -> tuple[jax.Array, dict[str, jax.Array]]:
             logits, features = ctx.forward(net._replace(params=params), sample.images)
-            return cross_entropy(logits, sample.labels), features
+            return ctx.benchmark.loss(logits, sample.labels), features
 
         grads, features = jax.grad(loss, has_aux=True)(net.params)
         _, preactivations = ctx.forward(net, sample.images, "preactivations")
@@ -80,7 +84,7 @@ def feature_statistics(features: jax.Array) -> Metrics:
     features = features.astype(jnp.float32)
     # One row an image and one column a unit. LAPACK must not see a diverged run's NaN.
     matrix = features.reshape(len(features), -1, features.shape[-1]).mean(1)
-    singular = jnp.linalg.svd(jnp.where(jnp.isfinite(matrix), matrix, 0), compute_uv=False)
+    singular = _singular_values(jnp.where(jnp.isfinite(matrix), matrix, 0))
     alive, shares = singular.sum() > 0, singular / singular.sum()
     return {
         "dead": (unit_mean(jnp.abs(features)) == 0).mean(),
@@ -88,6 +92,12 @@ def feature_statistics(features: jax.Array) -> Metrics:
         "effective_rank": jnp.where(alive, jnp.exp(jax.scipy.special.entr(shares).sum()), 0),
         "srank": jnp.where(alive, 1 + (shares.cumsum() < 0.99).sum(), 0),
     }
+
+
+def _singular_values(matrix: jax.Array) -> jax.Array:
+    # On a CPU, a vmapped call of LAPACK would make the runner give up its vmap.
+    one_by_one = sequential_vmap(jnp.linalg.svdvals)
+    return (one_by_one if jax.default_backend() == "cpu" else jnp.linalg.svdvals)(matrix)
 
 
 def _weight_statistics(params: Any, grads: Any) -> Metrics:

@@ -19,6 +19,7 @@ from rdbp_jax.learner import (
     Step,
     mean_over_rows,
 )
+from rdbp_jax.methods.units import chain_of
 from rdbp_jax.slicing import scan_groups, slice_size
 
 
@@ -38,19 +39,27 @@ class Distillation(Method):
       weight: of that loss, which is a mean over rows and slots.
       temperature: divides the logits.
       tasks: how many of the latest heads take part.
-      layer: the one that feeds the head, which must be a dense layer.
+      layer: the one that feeds the head, which must be a dense layer. By default, the model's last
+        hidden layer.
     """
 
     weight: float = 0.03
     temperature: float = 2.0
     tasks: int = 20
-    layer: str = "fc2"
+    layer: str = ""
 
     def __post_init__(self) -> None:
         require_non_negative(distil_weight=self.weight)
         require_positive(temperature=self.temperature, distil_tasks=self.tasks)
 
     def init(self, net: Net, ctx: Context) -> Teacher:
+        if not ctx.benchmark.classifies:
+            raise ValueError(
+                f"distillation keeps the probabilities of classes, and {ctx.benchmark.name} has "
+                "none: choose a config without it, such as rdbp"
+            )
+        if HEAD not in net.params:
+            raise ValueError(f"distillation needs the network's last layer to be named {HEAD!r}")
         heads = jax.tree.map(lambda x: jnp.zeros((self.tasks, *x.shape), x.dtype), net.params[HEAD])
         return Teacher(heads, jnp.zeros((ctx.rows_per_task, heads["kernel"].shape[1])))
 
@@ -58,7 +67,7 @@ class Distillation(Method):
         self, state: Teacher, net: Net, data: Batch, ctx: Context
     ) -> tuple[Teacher, Net, Batch]:
         def features_of(_: None, rows: jax.Array) -> tuple[None, jax.Array]:
-            return None, ctx.forward(net, data.take(rows).images)[1][self.layer]
+            return None, ctx.forward(net, data.take(rows).images)[1][self._layer(ctx)]
 
         size = slice_size(ctx.learner.model, len(data.labels))
         _, features = scan_groups(features_of, None, jnp.arange(len(data.labels)), size)
@@ -76,7 +85,7 @@ class Distillation(Method):
             logits = (logits + state.heads["bias"][None]) / self.temperature
             return jax.vmap(as_stored, (1, 0), 1)(logits, jnp.arange(self.tasks))
 
-        then, now = softened(state.features[ctx.rows]), softened(step.features[self.layer])
+        then, now = softened(state.features[ctx.rows]), softened(step.features[self._layer(ctx)])
         misfit = optax.softmax_cross_entropy(now, jax.nn.softmax(then)).mean()
         return self.weight * self.temperature**2 * misfit
 
@@ -86,3 +95,6 @@ class Distillation(Method):
         slot = jnp.mod(ctx.task, self.tasks)
         heads = jax.tree.map(lambda old, new: old.at[slot].set(new), state.heads, net.params[HEAD])
         return state._replace(heads=heads), {}
+
+    def _layer(self, ctx: Context) -> str:
+        return self.layer or chain_of(ctx)[-2]

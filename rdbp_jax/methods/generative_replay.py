@@ -7,10 +7,12 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from rdbp_jax.benchmarks import ContinualImageNet
 from rdbp_jax.errors import require_non_negative, require_share
 from rdbp_jax.learner import Batch, Context, Method, Metrics, Net, Params, Step
 from rdbp_jax.models.vae import VAE
 from rdbp_jax.slicing import scan_groups, slice_size
+from rdbp_jax.streams import Stream
 
 SHOWN_SAMPLES = 8
 
@@ -48,8 +50,8 @@ class GenerativeReplay(Method):
         require_non_negative(vae_lr=self.lr)
 
     def init(self, net: Net, ctx: Context) -> Generator:
-        images, labels = jnp.zeros((1, *ctx.image_shape), jnp.float32), jnp.zeros(1, jnp.int32)
         model = self._model(ctx)
+        images, labels = jnp.zeros((1, *ctx.image_shape), jnp.float32), jnp.zeros(1, jnp.int32)
         params = model.init(ctx.key, images, labels, jnp.zeros((1, model.latents)))["params"]
         vae = Net(params, optax.adam(self.lr).init(params))
         return Generator(vae, jnp.float32(0), jnp.float32(0), jnp.float32(0))
@@ -59,7 +61,7 @@ class GenerativeReplay(Method):
     ) -> tuple[Generator, Net, Batch]:
         rows_key, latent_key = jax.random.split(ctx.key)
         latents = jax.random.normal(latent_key, (len(data.labels), self._model(ctx).latents))
-        first = ctx.stream.first_label(ctx.task)
+        first = _stream(ctx).first_label(ctx.task)
         replayed = self._replayed_rows(data.labels - first, rows_key, ctx) & jnp.greater(
             ctx.task, 0
         )
@@ -108,7 +110,7 @@ class GenerativeReplay(Method):
         return state, {"vae/loss": state.loss, "vae/samples": by_label}
 
     def _model(self, ctx: Context) -> VAE:
-        return VAE(ctx.image_shape, self.width, ctx.stream.outputs)
+        return VAE(ctx.image_shape, self.width, _stream(ctx).outputs)
 
     def _samples(
         self, state: Generator, latents: jax.Array, labels: jax.Array, ctx: Context
@@ -120,7 +122,16 @@ class GenerativeReplay(Method):
     def _replayed_rows(self, labels: jax.Array, key: jax.Array, ctx: Context) -> jax.Array:
         """A mask of random rows, the same share of each class."""
         order = jax.random.permutation(key, len(labels))
-        members = jax.nn.one_hot(labels[order], ctx.stream.classes_per_task)
+        members = jax.nn.one_hot(labels[order], _stream(ctx).classes_per_task)
         quota = jnp.round(self.fraction * members.sum(0, keepdims=True))
         chosen = ((members > 0) & (members.cumsum(0) <= quota)).any(1)
         return jnp.zeros(len(labels), bool).at[order].set(chosen)
+
+
+def _stream(ctx: Context) -> Stream:
+    if not isinstance(ctx.benchmark, ContinualImageNet):
+        raise ValueError(
+            "generative replay's convolutional VAE models photographs of a few classes, which "
+            f"{ctx.benchmark.name} does not show: choose replay, which stores examples instead"
+        )
+    return ctx.benchmark.rules

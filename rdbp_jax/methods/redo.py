@@ -8,8 +8,7 @@ import jax.numpy as jnp
 
 from rdbp_jax.errors import require_non_negative, require_positive
 from rdbp_jax.learner import Batch, Context, Method, Metrics, Net, Step
-from rdbp_jax.methods.units import dormant, hidden_widths, renew_optimizer, reset_units
-from rdbp_jax.models import LAYERS
+from rdbp_jax.methods.units import chain_of, dormant, hidden_widths, renew_optimizer, reset_units
 
 
 class Recycling(NamedTuple):
@@ -25,20 +24,24 @@ class ReDo(Method):
       threshold: a unit is dormant if its mean absolute output is at most this share of its layer's.
       every_tasks: a turn comes after the first step of every so many tasks.
       every_steps: if positive, a turn comes after every so many steps instead.
-      layers: the model's layers in order, each feeding the next, and ending with the head.
+      layers: the model's layers in order, each feeding the next, and ending with the head. By
+        default, its ``layer_names``.
     """
 
     threshold: float = 0.1
     every_tasks: int = 5
     every_steps: int = 0
-    layers: tuple[str, ...] = LAYERS
+    layers: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         require_non_negative(threshold=self.threshold, every_steps=self.every_steps)
         require_positive(every_tasks=self.every_tasks)
 
     def init(self, net: Net, ctx: Context) -> Recycling:
-        return Recycling(jnp.int32(0), dict.fromkeys(hidden_widths(net, self.layers), jnp.int32(0)))
+        return Recycling(
+            jnp.int32(0),
+            dict.fromkeys(hidden_widths(net, chain_of(ctx, self.layers)), jnp.int32(0)),
+        )
 
     def after_step(
         self, state: Recycling, net: Net, step: Step, ctx: Context
@@ -51,10 +54,12 @@ class ReDo(Method):
 
         def recycle() -> tuple[Recycling, Net]:
             chosen = {k: dormant(step.features[k], self.threshold) for k in state.resets}
-            params = reset_units(net.params, self.layers, chosen, ctx.key)
+            params = reset_units(net.params, chain_of(ctx, self.layers), chosen, ctx.key)
             fresh = ctx.learner.optimizer.init(params)
             resets = {k: n + chosen[k].sum(dtype=jnp.int32) for k, n in state.resets.items()}
-            renewed = renew_optimizer(net._replace(params=params), fresh, self.layers, chosen)
+            renewed = renew_optimizer(
+                net._replace(params=params), fresh, chain_of(ctx, self.layers), chosen
+            )
             return Recycling(jnp.int32(0), resets), renewed
 
         return jax.lax.cond(due, recycle, lambda: (state, net))

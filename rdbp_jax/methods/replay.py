@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from rdbp_jax.errors import require_non_negative, require_positive
-from rdbp_jax.learner import HEAD, Batch, Context, Method, Metrics, Net, Params, Step, cross_entropy
+from rdbp_jax.learner import HEAD, Batch, Context, Method, Metrics, Net, Params, Step
 
 
 class Buffer(NamedTuple):
@@ -21,12 +21,12 @@ class Buffer(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Replay(Method):
-    """Add the cross-entropy of stored images to the loss, each under its own task's frozen head.
+    """Add the loss of stored rows to the batch's, each under its own task's frozen head.
 
-    In a stream that keeps one head, they go through that head and train it.
+    Where a benchmark keeps one head, they go through that head and train it.
 
     Attributes:
-      weight: of that term, beside the mean cross-entropy of the batch.
+      weight: of that term, beside the mean loss of the batch.
       per_class: how many training images of each class are stored.
       tasks: of how many of the latest tasks.
       new_per_stored: a step draws one stored image for every so many new ones.
@@ -43,9 +43,10 @@ class Replay(Method):
         require_positive(new_per_stored=self.new_per_stored)
 
     def init(self, net: Net, ctx: Context) -> Buffer:
-        shape = (self.tasks, ctx.stream.classes_per_task * self.per_class)
-        heads = jax.tree.map(lambda x: jnp.zeros((self.tasks, *x.shape), x.dtype), _head(net, ctx))
-        return Buffer(jnp.zeros((*shape, *ctx.image_shape)), jnp.zeros(shape, jnp.int32), heads)
+        count = len(ctx.benchmark.sample_rows(ctx.key, self.per_class))
+        rows = (jax.ShapeDtypeStruct((count, *x.shape), x.dtype) for x in ctx.benchmark.example)
+        entry = Buffer(*rows, _head(net, ctx))  # type: ignore[call-arg, arg-type]
+        return jax.tree.map(lambda x: jnp.zeros((self.tasks, *x.shape), x.dtype), entry)
 
     def extra_loss(self, state: Buffer, net: Net, step: Step, ctx: Context) -> jax.Array:
         count, rows = math.ceil(len(step.logits) / self.new_per_stored), state.labels.shape[1]
@@ -58,19 +59,17 @@ class Replay(Method):
         # The trunk does not depend on the head, so it runs once however many heads there are.
         heads = jax.tree.map(lambda stored: stored[slot], state.heads)
         logits = jax.vmap(under, axis_size=count)(heads).diagonal().T
-        return jnp.where(filled > 0, self.weight, 0) * cross_entropy(
+        return jnp.where(filled > 0, self.weight, 0) * ctx.benchmark.loss(
             logits, state.labels[slot, row]
         )
 
     def end_task(
         self, state: Buffer, net: Net, data: Batch, ctx: Context
     ) -> tuple[Buffer, Metrics]:
-        by_class = jnp.arange(len(data.labels)).reshape(ctx.stream.classes_per_task, -1)
-        shuffled = jax.random.permutation(ctx.key, by_class, axis=1, independent=True)
-        rows = shuffled[:, jnp.arange(self.per_class) % shuffled.shape[1]].ravel()
+        rows = ctx.benchmark.sample_rows(ctx.key, self.per_class)
         slot, entry = jnp.mod(ctx.task, self.tasks), Buffer(*data.take(rows), _head(net, ctx))
         return jax.tree.map(lambda stored, new: stored.at[slot].set(new), state, entry), {}
 
 
 def _head(net: Net, ctx: Context) -> Params:
-    return {} if ctx.stream.keeps_head else {HEAD: net.params[HEAD]}
+    return {HEAD: net.params[HEAD]} if ctx.benchmark.resets_head else {}

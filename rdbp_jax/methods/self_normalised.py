@@ -9,8 +9,7 @@ import numpy as np
 
 from rdbp_jax.errors import require, require_positive, require_share
 from rdbp_jax.learner import Batch, Context, Method, Metrics, Net, Params, Step
-from rdbp_jax.methods.units import hidden_widths, reset_units
-from rdbp_jax.models import LAYERS
+from rdbp_jax.methods.units import chain_of, hidden_widths, reset_units
 
 # Thresholds stand on a ladder, so that a unit's gaps can be kept as a fixed number of counts.
 RUNGS_A_DOUBLING, DOUBLINGS = 2, 16
@@ -39,13 +38,14 @@ class SelfNormalisedResets(Method):
         to ``least_wait`` times a power of the root of 2. Otherwise the threshold doubles.
       every_tasks: how often thresholds move.
       least_wait: the first threshold, and the lowest.
-      layers: the model's layers in order, each feeding the next, and ending with the head.
+      layers: the model's layers in order, each feeding the next, and ending with the head. By
+        default, its ``layer_names``.
     """
 
     quantile: float = 0.99
     every_tasks: int = 16
     least_wait: float = 100.0
-    layers: tuple[str, ...] = LAYERS
+    layers: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         require_share(quantile=self.quantile)
@@ -53,11 +53,11 @@ class SelfNormalisedResets(Method):
         require("least_wait", self.least_wait, lambda v: 1 <= v <= 1e9, "from 1 to 1e9")
 
     def init(self, net: Net, ctx: Context) -> Units:
-        none = jnp.zeros(sum(hidden_widths(net, self.layers).values()), jnp.int32)
+        none = jnp.zeros(sum(hidden_widths(net, chain_of(ctx, self.layers)).values()), jnp.int32)
         return Units(none, none, none, jnp.tile(none[None], (len(LADDER), 1)), none)
 
     def after_step(self, state: Units, net: Net, step: Step, ctx: Context) -> tuple[Units, Net]:
-        outputs = [step.features[layer] for layer in self.layers[:-1]]
+        outputs = [step.features[layer] for layer in chain_of(ctx, self.layers)[:-1]]
         largest = [jnp.abs(h).reshape(len(h), -1, h.shape[-1]).max(1) for h in outputs]
         fired = jnp.concatenate(largest, axis=1) > 0
         rows, waits = len(fired), self.least_wait * jnp.asarray(LADDER, jnp.float32)
@@ -77,7 +77,9 @@ class SelfNormalisedResets(Method):
         )
 
         def reset() -> Params:
-            return reset_units(net.params, self.layers, self._by_layer(due, net), ctx.key)
+            return reset_units(
+                net.params, chain_of(ctx, self.layers), self._by_layer(due, net, ctx), ctx.key
+            )
 
         params = jax.lax.cond(ctx.in_any_run(due.any()), reset, lambda: net.params)
         return state, net._replace(params=params)
@@ -88,11 +90,11 @@ class SelfNormalisedResets(Method):
         doubled = jnp.minimum(state.rung + RUNGS_A_DOUBLING, len(LADDER) - 1)
         rung = jnp.where(above <= state.rung, above, doubled)
         moved = self.init(net, ctx)._replace(waited=state.waited, rung=rung)
-        counts = {f"{k}/resets": n.sum() for k, n in self._by_layer(state.resets, net).items()}
+        counts = {f"{k}/resets": n.sum() for k, n in self._by_layer(state.resets, net, ctx).items()}
         kept = state._replace(resets=moved.resets)
         due = (jnp.asarray(ctx.task) + 1) % self.every_tasks == 0
         return jax.lax.cond(due, lambda: moved, lambda: kept), counts
 
-    def _by_layer(self, values: jax.Array, net: Net) -> dict[str, jax.Array]:
-        widths = hidden_widths(net, self.layers)
+    def _by_layer(self, values: jax.Array, net: Net, ctx: Context) -> dict[str, jax.Array]:
+        widths = hidden_widths(net, chain_of(ctx, self.layers))
         return dict(zip(widths, jnp.split(values, np.cumsum([*widths.values()])), strict=False))

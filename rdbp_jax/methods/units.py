@@ -9,7 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from rdbp_jax.learner import Net, Params
+from rdbp_jax.learner import Context, Net, Params
+from rdbp_jax.models import LAYERS
 
 # The redraw's bound times sqrt(fan_in), for convolutions and for dense layers.
 GAINS = {
@@ -19,6 +20,11 @@ GAINS = {
 }
 
 Chosen = Mapping[str, jax.Array]  # For each hidden layer, a mask of its units.
+
+
+def chain_of(ctx: Context, given: Sequence[str] = ()) -> Sequence[str]:
+    """The layers in order, each feeding the next: those given, or the model's, or the paper's."""
+    return given or getattr(ctx.learner.model, "layer_names", LAYERS)
 
 
 def hidden_widths(net: Net, layers: Sequence[str]) -> dict[str, int]:

@@ -1,7 +1,8 @@
-"""The paper's networks, as Flax linen modules."""
+"""The networks, as Flax linen modules."""
 
 from rdbp_jax.models.convnet import LAYERS, ConvNet
+from rdbp_jax.models.mlp import MLP
 from rdbp_jax.models.pau import PAU
 from rdbp_jax.models.vae import VAE
 
-__all__ = ["LAYERS", "PAU", "VAE", "ConvNet"]
+__all__ = ["LAYERS", "MLP", "PAU", "VAE", "ConvNet"]

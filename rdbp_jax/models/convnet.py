@@ -6,7 +6,15 @@ import jax.numpy as jnp
 
 from rdbp_jax import kernels
 from rdbp_jax.activations import Activation, is_non_decreasing, reludown
-from rdbp_jax.models.layers import Linear, affine, cached_images, kernel_and_bias, scaled
+from rdbp_jax.models.layers import (
+    DenseBlock,
+    HiddenBlock,
+    Linear,
+    cached_images,
+    kernel_and_bias,
+    own_copy,
+    scaled,
+)
 
 LAYERS = ("conv1", "conv2", "conv3", "fc1", "fc2", "head")
 
@@ -39,6 +47,10 @@ class ConvNet(nn.Module):
     kernel_path: str | None = None
 
     @property
+    def layer_names(self) -> tuple[str, ...]:
+        return LAYERS
+
+    @property
     def slice_size(self) -> int | None:
         return cached_images()
 
@@ -47,11 +59,11 @@ class ConvNet(nn.Module):
         if images.ndim != 4:
             raise ValueError(f"images must be [batch, height, width, channel], not {images.shape}")
         x = jnp.asarray(images)
-        activation = _own_copy(self.conv_activation or self.activation)
+        activation = own_copy(self.conv_activation or self.activation)
         pool_first = is_non_decreasing(activation) if self.pool_first is None else self.pool_first
         for name, units, size in (("conv1", 32, 5), ("conv2", 64, 3), ("conv3", 128, 3)):
             x = _ConvBlock(
-                _own_copy(activation),
+                own_copy(activation),
                 scaled(units, self.width),
                 size,
                 pool_first,
@@ -60,38 +72,11 @@ class ConvNet(nn.Module):
             )(x)
         x = x.reshape(len(x), -1)
         for name in ("fc1", "fc2"):
-            x = _DenseBlock(_own_copy(self.activation), scaled(128, self.width), name=name)(x)
+            x = DenseBlock(own_copy(self.activation), scaled(128, self.width), name=name)(x)
         return Linear(self.classes, name="head")(x)
 
 
-def _own_copy(activation: Activation) -> Activation:
-    # An unbound copy is adopted by its layer, so its parameters lie under that layer's prefix.
-    if isinstance(activation, nn.Module):
-        return activation.clone(parent=None, name=None)
-    return activation
-
-
-class _HiddenBlock(nn.Module):
-    activation: Activation
-    units: int
-
-    def wants(self, collection: str) -> bool:
-        return self.is_mutable_collection(collection) and not self.is_initializing()
-
-    def record(self, collection: str, value: jax.Array) -> jax.Array:
-        if self.wants(collection):
-            self.sow(collection, "value", value)
-        return value
-
-    def record_outputs(self, features: jax.Array) -> jax.Array:
-        if self.wants("activation_curves"):
-            x = jnp.linspace(-8, 8, 321)
-            y = self.activation(jnp.broadcast_to(x[:, None], (len(x), self.units)))
-            self.record("activation_curves", jnp.stack([x, y[:, 0]]))
-        return self.record("features", features)
-
-
-class _ConvBlock(_HiddenBlock):
+class _ConvBlock(HiddenBlock):
     size: int
     pool_first: bool
     kernel_path: str | None
@@ -109,10 +94,3 @@ class _ConvBlock(_HiddenBlock):
             x, kernel, bias, self.activation, pool_first=self.pool_first, path=self.kernel_path
         )
         return self.record_outputs(pooled)
-
-
-class _DenseBlock(_HiddenBlock):
-    @nn.compact
-    def __call__(self, x: jax.Array) -> jax.Array:
-        x = affine(x, *kernel_and_bias(self, (x.shape[-1], self.units)))
-        return self.record_outputs(self.activation(self.record("preactivations", x)))

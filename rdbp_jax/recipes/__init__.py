@@ -10,6 +10,7 @@ from rdbp_jax.recipes.baselines import (
     l2,
     l2_init,
     leaky_relu,
+    linear,
     redo,
     replay,
     shrink_perturb,
@@ -59,8 +60,11 @@ FAMILIES: dict[str, tuple[Recipe, ...]] = {
         leaky_relu,
         ewc,
         replay,
+        linear,
     ),
     "Hybrids": (rdbp_replay, rdbp_generative_replay, rdbp_cbp, rdbp_plus),
     "Controls": (control_small_step, control_constant, control_frozen),
 }
 RECIPES = {recipe.__name__: recipe for family in FAMILIES.values() for recipe in family}
+# The report judges the paper's claims by these names. A user's recipe may take any other.
+RESERVED_NAMES = {recipe.__name__ for recipe in FAMILIES["The paper's systems"]} - {"pau_fixed"}

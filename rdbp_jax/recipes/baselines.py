@@ -8,11 +8,19 @@ import optax
 
 from rdbp_jax import activations, transforms
 from rdbp_jax.errors import require_non_negative
-from rdbp_jax.extending import extends
-from rdbp_jax.learner import HEAD, Learner, Params
+from rdbp_jax.extending import current_benchmark, extends
+from rdbp_jax.learner import Learner, Params
 from rdbp_jax.methods import ElasticWeights, ReDo, Replay, SelfNormalisedResets
-from rdbp_jax.models import ConvNet
+from rdbp_jax.models import MLP
 from rdbp_jax.recipes.paper import relu
+
+
+@extends(relu)
+def linear(**base: Any) -> Learner:
+    """No hidden layer at all, which sets the level that a network without plasticity sinks to."""
+    plain = relu(**base)
+    init_rule = getattr(plain.model, "init_rule", "pytorch")
+    return Learner(MLP((), current_benchmark().outputs, init_rule=init_rule), plain.optimizer)
 
 
 @extends(relu)
@@ -31,10 +39,11 @@ def shrink_perturb(weight_decay: float = 1e-5, noise: float = 1e-5, **base: Any)
 
 @extends(relu)
 def l2_init(pull: float = 1e-5, **base: Any) -> Learner:
-    """L2 regularisation of the trunk towards its initial weights."""
+    """L2 regularisation towards the initial weights, of all but a head that belongs to a task."""
+    head = current_benchmark().head
 
     def trunk(params: Params) -> dict[str, bool]:
-        return {name: name != HEAD for name in params}
+        return {name: name != head for name in params}
 
     return relu(**base).chain(before=transforms.l2_init(pull, trunk))
 
@@ -55,6 +64,7 @@ def snr(
     return relu(**base).add(snr=SelfNormalisedResets(quantile, every_tasks, least_wait))
 
 
+@extends()
 def upgd(
     lr: float = 0.01,
     utility_decay: float = 0.9,
@@ -65,15 +75,19 @@ def upgd(
     """Utility-based Perturbed Gradient Descent, which has no momentum."""
     require_non_negative(lr=lr)
     optimizer = transforms.upgd(lr, utility_decay, noise, weight_decay)
-    return Learner(ConvNet(jax.nn.relu, width), optimizer)
+    return Learner(current_benchmark().network(width), optimizer)
 
 
 @extends(relu)
 def crelu(lr: float = 0.003, **base: Any) -> Learner:
     """Concatenated ReLU, narrowed to the same number of parameters. It diverged at lr=0.01."""
+    plain = relu(lr, **base)
     # Each layer has twice the inputs, so the root of 2 fewer units on both sides restores its size.
+    # An MLP's first layer, which has most of its weights, is the exception.
     narrowed = base["width"] / math.sqrt(2)
-    return relu(lr, **base).with_model(activation=activations.crelu, width=narrowed)
+    if isinstance(plain.model, MLP):
+        narrowed = plain.model.width_for_crelu(current_benchmark().input_shape)
+    return plain.with_model(activation=activations.crelu, width=narrowed)
 
 
 @extends(relu)

@@ -6,9 +6,8 @@ import optax
 
 from rdbp_jax import transforms
 from rdbp_jax.errors import require_non_negative, require_positive
-from rdbp_jax.extending import extends
+from rdbp_jax.extending import current_benchmark, extends
 from rdbp_jax.learner import Learner
-from rdbp_jax.models import LAYERS
 from rdbp_jax.recipes.paper import rdbp, reludown
 
 
@@ -29,8 +28,10 @@ def control_constant(decrease: float = 0.15, **base: Any) -> Learner:
 def control_frozen(frozen_from: int = 50, **base: Any) -> Learner:
     """ReLUDown, with only the head learning from some task on."""
     require_positive(frozen_from=frozen_from)
+    plain = reludown(**base)
+    *trunk, head = plain.layer_names(current_benchmark().input_shape)
     freeze = transforms.dbp(
-        (LAYERS[:-1], LAYERS[-1]), 1.0, steps_per_task=None, shape=lambda task: task < frozen_from
+        (trunk, head), 1.0, steps_per_task=None, shape=lambda task: task < frozen_from
     )
     # After the optimizer, so that its momentum stops too.
-    return reludown(**base).chain(after=freeze)
+    return plain.chain(after=freeze)

@@ -10,15 +10,17 @@ import optax
 from rdbp_jax import activations, transforms
 from rdbp_jax.activations import PAPER_HINGE
 from rdbp_jax.errors import require_non_negative, require_share, unknown_name
-from rdbp_jax.extending import extends
+from rdbp_jax.extending import current_benchmark, extends
 from rdbp_jax.learner import Learner
 from rdbp_jax.methods import ContinualBackprop, FreshNetwork, GenerativeReplay
-from rdbp_jax.models import LAYERS, PAU, ConvNet
+from rdbp_jax.models import PAU
 from rdbp_jax.models.pau import with_coefficient_step
 
 OPTIMIZERS = {"sgd": optax.sgd, "adam": optax.adam}
+PAPER_DECREASE, PAPER_DEPTH = 0.15, 5
 
 
+@extends()
 def relu(
     lr: float = 0.01, momentum: float = 0.9, width: float = 1.0, *, optimizer: str = "sgd"
 ) -> Learner:
@@ -27,7 +29,17 @@ def relu(
     require_share(momentum=momentum)
     if optimizer not in OPTIMIZERS:
         raise unknown_name("optimizer", optimizer, OPTIMIZERS)
-    return Learner(ConvNet(jax.nn.relu, width), OPTIMIZERS[optimizer](lr, momentum))
+    benchmark = current_benchmark()
+    # A velocity would double a small network's step. Where the benchmark has momentum it stays even
+    # at 0, since checkpoints hold it.
+    is_zero = isinstance(momentum, int | float) and momentum == 0
+    if (
+        optimizer == "sgd"
+        and is_zero
+        and benchmark.recipe_defaults(None).shared.get("momentum") == 0
+    ):
+        return Learner(benchmark.network(width), optax.sgd(lr))
+    return Learner(benchmark.network(width), OPTIMIZERS[optimizer](lr, momentum))
 
 
 @extends(relu)
@@ -39,7 +51,7 @@ def reludown(hinge: float = PAPER_HINGE, **base: Any) -> Learner:
 
 @extends(relu)
 def dbp(
-    decrease: float = 0.15,
+    decrease: float = PAPER_DECREASE,
     speed: float = 1.005,
     *,
     shape: str | optax.Schedule = "exponential",
@@ -51,11 +63,16 @@ def dbp(
         by_layer = [float(floor) for floor in floors.split("/")] if floors else None
     except ValueError:
         raise ValueError(f"floors must be like 0.1/0.1/0.5/0.5/1/1, but is {floors!r}") from None
+    plain = relu(**base)
+    layers = plain.layer_names(current_benchmark().input_shape)
+    # Where the paper's decrease would turn a factor negative, its range is spread over the depth.
+    if PAPER_DECREASE * (len(layers) - 1) > 1:
+        decrease = decrease * PAPER_DEPTH / (len(layers) - 1)
     scale = transforms.dbp(
-        LAYERS, decrease, speed, steps_per_task=None, shape=shape, floors=by_layer
+        layers, decrease, speed, steps_per_task=None, shape=shape, floors=by_layer
     )
     # Adam would cancel a scale that came before it.
-    chain = relu(**base).chain
+    chain = plain.chain
     return chain(before=scale) if base["optimizer"] == "sgd" else chain(after=scale)
 
 
@@ -93,8 +110,9 @@ def pau_fixed(dense_only: bool = True, **base: Any) -> Learner:
 
 
 def _with_pau(learner: Learner, activation: PAU, dense_only: bool) -> Learner:
-    in_convolutions = jax.nn.relu if dense_only else None
-    return learner.with_model(activation=activation, conv_activation=in_convolutions)
+    if dense_only and hasattr(learner.model, "conv_activation"):
+        learner = learner.with_model(conv_activation=jax.nn.relu)
+    return learner.with_model(activation=activation)
 
 
 @extends(relu)

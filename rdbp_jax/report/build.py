@@ -13,12 +13,11 @@ import jinja2
 import matplotlib
 import pandas as pd
 
-from rdbp_jax.protocol import whole_number
+from rdbp_jax.errors import whole_number
 from rdbp_jax.report import summary as tables
+from rdbp_jax.report.analysis import Exhibit
 from rdbp_jax.report.cautions import cautions
-from rdbp_jax.report.claims import claims_note, judge_claims
 from rdbp_jax.report.figures import (
-    Exhibit,
     choose_layer,
     diagnostic_exhibits,
     score_exhibits,
@@ -26,6 +25,9 @@ from rdbp_jax.report.figures import (
 )
 from rdbp_jax.report.picks import choose_baseline, few_enough, find_sweeps, picks_notes, picks_table
 from rdbp_jax.report.pooling import load
+
+# One of these is in every page that any release has written.
+OUR_MARKS = ('<meta name="generator" content="rdbp_jax">', "<title>Plasticity and stability: ")
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -74,7 +76,7 @@ def write_report(
     out = Path(out).expanduser() if out else paths[0] / "report"
     summary = tables.summarise(results, baseline)
     table = tables.for_people(results, summary, baseline)
-    claims = judge_claims(results, single_task)
+    claims, claims_note = results.analysis.claims(results, single_task)
     paired = (
         f"Differences are from {baseline}, paired by seed."
         if baseline
@@ -89,6 +91,7 @@ def write_report(
         *sweep_exhibits(results, sweeps),
         *score_exhibits(shown, single_task, summary, baseline),
         *diagnostic_exhibits(shown, layer, at_tasks),
+        *results.analysis.exhibits(shown, at_tasks),
     ]
     figures = {exhibit.name: out / "figures" / f"{exhibit.name}.png" for exhibit in exhibits}
     images = {
@@ -104,7 +107,7 @@ def write_report(
             notes=notes,
             picks=picks,
             claims=claims,
-            claims_note=claims_note(results),
+            claims_note=claims_note,
             exhibits=[(e, base64.b64encode(images[figures[e.name]]).decode()) for e in exhibits],
         ),
         "summary.csv": tables.for_programs(results, summary, baseline).to_csv(
@@ -112,8 +115,9 @@ def write_report(
         ),
         "summary.md": tables.markdown(table, notes),
         "summary.tex": tables.latex(table, notes),
-        "claims.md": tables.markdown(claims, [results.source, claims_note(results)]),
     }
+    if claims_note:
+        texts["claims.md"] = tables.markdown(claims, [results.source, claims_note])
     if not picks.empty:
         texts["picks.md"] = tables.markdown(picks, notes)
     _replace_report(out, {out / name: text.encode() for name, text in texts.items()} | images)
@@ -136,11 +140,11 @@ def _replace_report(out: Path, files: dict[Path, bytes]) -> None:
     """Replace an earlier report whole, and nothing that is not part of one."""
     page = out / "report.html"
     earlier = page.read_text("utf-8", "replace") if page.is_file() else ""
-    if "<title>Plasticity and stability: " in earlier:
+    if any(mark in earlier for mark in OUR_MARKS):
         # A figure or a pick that the results no longer give would pass for a current one.
         drawn = re.findall(r'<h2 id="(\w+)">', earlier)
         stale = [out / "figures" / f"{name}.{kind}" for name in drawn for kind in ("png", "pdf")]
-        for file in {*stale, out / "picks.md"} - files.keys():
+        for file in {*stale, out / "picks.md", out / "claims.md"} - files.keys():
             file.unlink(missing_ok=True)
     elif foreign := [file for file in files if file.exists()]:
         raise ValueError(

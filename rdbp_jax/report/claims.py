@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from rdbp_jax.protocol import PROTOCOLS
+from rdbp_jax.benchmarks.continual_imagenet.recurrence import stream_of
+from rdbp_jax.benchmarks.continual_imagenet.sizes import PROTOCOLS
+from rdbp_jax.report.analysis import CLAIM_COLUMNS
 from rdbp_jax.report.curves import single_task_scores
 from rdbp_jax.report.results import Results
 from rdbp_jax.report.runs import SavedRun
@@ -46,7 +48,7 @@ def verdict(found: Estimate, bar: float) -> str:
 def judge_claims(results: Results, single_task: Results | None) -> pd.DataFrame:
     """A row for each claim whose systems have run, on the stream that it was made about."""
     rows = []
-    for claim in _claims(results, single_task) if results.stream == PAPER_STREAM else ():
+    for claim in _claims(results, single_task) if stream_of(results) == PAPER_STREAM else ():
         found = estimate(claim.values)
         outcome, figure = verdict(found, claim.bar), found.text(scale=1, form="+z.1f")
         lost = [run.diverged for run in results.of(claim.praises)]
@@ -57,7 +59,7 @@ def judge_claims(results: Results, single_task: Results | None) -> pd.DataFrame:
             continue
         row = claim.text, outcome, claim.measure, figure
         rows.append((*row, f"above {claim.bar:g}", str(found.seeds)))
-    return pd.DataFrame(rows, columns=["claim", "verdict", "measure", "ours", "needs", "seeds"])
+    return pd.DataFrame(rows, columns=CLAIM_COLUMNS)
 
 
 def claims_note(results: Results) -> str:
@@ -92,7 +94,7 @@ def _claims(results: Results, single_task: Results | None) -> Iterator[Claim]:
     mean, spread, replay = "fc1/preactivation_mean", "fc1/preactivation_std", "generative_replay"
     line = pd.Series(dtype=float)
     # An undertrained network would set the bar too low.
-    if single_task and single_task.epochs >= PROTOCOLS["paper"].epochs:
+    if single_task and single_task.epochs >= PROTOCOLS["paper"]["epochs"]:
         line = 100 * single_task_scores(single_task)
     fall, gain = "early - late", "late - early"
 

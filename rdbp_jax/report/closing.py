@@ -22,10 +22,11 @@ def closing_words(results: Results, workdir: Path) -> str:
         figure.savefig(draft, format="png")
 
     table = for_people(results, summarise(results, None), None)
-    width = max(map(len, ["system", *results.names]))
+    lines = [list(table), *table.to_numpy()]
+    first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
     rows = [
-        f"{system:<{width}}  {seeds:>8}  {plasticity:>12}  {stability:>12}  {parameters:>10}"
-        for system, seeds, plasticity, stability, parameters in [table, *table.to_numpy()]
+        "   ".join([system.ljust(first), *map(str.rjust, cells, widths)])
+        for system, *cells in lines
     ]
     heading = f"\n{results.source}\n{caption(results)}:\n"
     notes = [*cautions(results), *picks_notes(results, sweeps)]

@@ -4,14 +4,13 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
-from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from rdbp_jax.report.results import Results
 from rdbp_jax.report.statistics import divergence_note, divergences, estimate, interval, seed_means
-from rdbp_jax.report.style import add_legend, colours, new_figure, plain
+from rdbp_jax.report.style import add_legend, colours, new_figure, panels_width, plain
 
 
 def draw_band(axes: Axes, by_seed: pd.DataFrame, label: str, colour: str, marker: str = "") -> None:
@@ -30,11 +29,10 @@ def limit_percentages(axes: Axes) -> None:
 def score_curves(
     results: Results, systems: Sequence[str], single_task: Results | None = None
 ) -> Figure:
-    """Plasticity and stability side by side."""
-    titles = {
-        "plasticity": "Plasticity: the task just trained",
-        "stability": f"Stability: {results.stream.stability_of}",
-    }
+    """The benchmark's scores side by side."""
+    scores = results.scores
+    titles = {score.name: score.title or score.words for score in scores}
+    alike = len({(score.quantity, score.percent) for score in scores}) == 1
     note = ""
     if single_task:
         longer = single_task.epochs > results.epochs
@@ -43,20 +41,23 @@ def score_curves(
             f"{', longer than the other runs' if longer else ''}, "
             f"on {single_task.tasks * len(single_task.runs)} tasks."
         )
-    figure = _panels(results, systems, titles, dict.fromkeys(titles, 100), note, sharey=True)
+    scales = {score.name: score.scale for score in scores if score.percent}
+    figure = _panels(results, systems, titles, scales, note, sharey=alike)
+    for axes, score in zip(figure.axes, scores[:1] if alike else scores, strict=False):
+        axes.set_ylabel(plain(score.quantity + score.unit))
     left = figure.axes[0]
     if single_task:
-        level = estimate(100 * single_task_scores(single_task))
+        level = estimate(scores[0].scale * single_task_scores(single_task))
         left.axhline(level.mean, color="black", linestyle=":", linewidth=1.4, label="single task")
         low, high = left.get_ylim()
         left.set_ylim(min(low, level.mean - 2), max(high, level.mean + 2))
-    left.set_ylabel("Test accuracy (%)")
     add_legend(figure)
     return figure
 
 
 def single_task_scores(single_task: Results) -> pd.Series:
-    return seed_means(single_task, "reset", "plasticity", range(single_task.tasks))
+    [system], score = single_task.names, single_task.scores[0]
+    return seed_means(single_task, system, score.name, range(single_task.tasks))
 
 
 def preactivation_drift(results: Results, systems: Sequence[str], layer: str) -> Figure:
@@ -80,17 +81,6 @@ def units_and_rank(results: Results, systems: Sequence[str], layer: str) -> Figu
     return figure
 
 
-def dbp_factors(results: Results, system: str) -> Figure:
-    figure, [[axes]] = new_figure(1, 1, (6.5, 3.8), f"{results.source} As applied in {system}.")
-    factors = results.of(system)[0].metrics.filter(like="/dbp_factor")
-    for index, column in enumerate(factors.min().sort_values(ascending=False).index):
-        colour = colormaps["viridis"](0.9 * index / factors.shape[1])
-        axes.plot(factors[column], label=column.removesuffix("/dbp_factor"), color=colour)
-    axes.set(xlabel="Task", ylabel="Gradient factor", ylim=(0, 1.05))
-    add_legend(figure)
-    return figure
-
-
 def _panels(
     results: Results,
     systems: Sequence[str],
@@ -101,13 +91,16 @@ def _panels(
 ) -> Figure:
     """A panel for each column, smoothed since single tasks differ a lot."""
     longest = max(len(run.metrics) for run in results.runs)
-    window = max(1, min(100, longest // 10))
+    # Neighbouring tasks of an online stream differ little, and its first few say the most.
+    online = all(score.is_online for score in results.scores)
+    window = max(1, min(100, longest // (50 if online else 10)))
     bands = f"Running mean of {window} tasks; bands" if window > 1 else "Bands"
     footnote = [results.source, f"{bands} are 95% intervals over seeds.", note]
     footnote.append(divergence_note(results, systems))
     footnote = [sentence for sentence in footnote if sentence]
-    figure, [row] = new_figure(1, len(titles), (10, 3.9), " ".join(footnote), sharey=sharey)
-    palette = colours(results.names)
+    size = panels_width(len(titles)), 3.9
+    figure, [row] = new_figure(1, len(titles), size, " ".join(footnote), sharey=sharey)
+    palette = colours(results)
     framed: dict[str, list[float]] = {column: [] for column in titles}
     for axes, (column, title) in zip(row, titles.items(), strict=True):
         for system in systems:

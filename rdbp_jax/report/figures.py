@@ -1,29 +1,14 @@
 """Which figures a set of results supports, and which systems each one shows."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
-
-from matplotlib.figure import Figure
 
 from rdbp_jax.errors import unknown_name
 from rdbp_jax.report import comparisons, curves, snapshots
+from rdbp_jax.report.analysis import Exhibit
 from rdbp_jax.report.picks import Sweep
 from rdbp_jax.report.results import Results
 from rdbp_jax.report.summary import Summary
 from rdbp_jax.report.sweeps import sweep_curves, sweep_heat_maps
-from rdbp_jax.store.layout import EXAMPLES
-
-ACTIVATIONS = ("relu", "tanh", "pau", "reludown")
-METHODS = ("relu", "cbp", "generative_replay", "rdbp")
-# Shown beside the systems that the paper does not have, for scale.
-ANCHORS = ("relu", "rdbp")
-
-
-class Exhibit(NamedTuple):
-    name: str
-    title: str
-    in_paper: str
-    figure: Figure
 
 
 def choose_layer(results: Results, layer: str | None) -> str:
@@ -39,78 +24,63 @@ def sweep_exhibits(results: Results, sweeps: Sequence[Sweep]) -> Iterator[Exhibi
     for number, sweep in enumerate(sweeps, 1):
         title = f"{sweep.name} by {' and '.join(sweep.axes)}"
         if len(sweep.axes) > 1:
-            yield Exhibit(f"sweep{number}_map", title, "", sweep_heat_maps(results, sweep))
+            yield Exhibit(f"sweep{number}_map", title, sweep_heat_maps(results, sweep))
             title += ", one at a time"
-        yield Exhibit(f"sweep{number}_curves", title, "", sweep_curves(results, sweep))
+        yield Exhibit(f"sweep{number}_curves", title, sweep_curves(results, sweep))
 
 
 def score_exhibits(
     results: Results, single_task: Results | None, summary: Summary, baseline: str | None
 ) -> Iterator[Exhibit]:
     shown: set[str] = set()
-    for kind, configs, paper in (
-        ("method", METHODS, "3, 8, 9"),
-        ("activation", ACTIVATIONS, "2, 8, 9"),
-    ):
-        if set(systems := results.systems_of(configs)) - {"relu"}:
-            figure = curves.score_curves(results, systems, single_task)
-            title = f"Plasticity and stability by {kind}"
-            yield Exhibit(f"scores_by_{kind}", title, f"Figures {paper}", figure)
-            shown |= set(systems)
-    if set(results.names) - shown:
-        systems = [name for name in results.names if name not in shown or name in ANCHORS]
+    figures = results.analysis.score_figures(results)
+    for kind, systems in figures.items():
         figure = curves.score_curves(results, systems, single_task)
-        title = f"Plasticity and stability{' of the other systems' if shown else ''}"
-        yield Exhibit("scores_of_others" if shown else "scores", title, "", figure)
+        yield Exhibit(f"scores_by_{kind}", f"{results.title} by {kind}", figure)
+        shown |= set(systems)
+    if set(results.names) - shown:
+        # The first figure's ends stand beside the other systems, for scale.
+        anchors = [
+            name for systems in list(figures.values())[:1] for name in (systems[0], systems[-1])
+        ]
+        systems = [name for name in results.names if name not in shown or name in anchors]
+        figure = curves.score_curves(results, systems, single_task)
+        title = f"{results.title}{' of the other systems' if shown else ''}"
+        yield Exhibit("scores_of_others" if shown else "scores", title, figure)
 
-    figure = comparisons.trade_off(results, summary)
-    yield Exhibit("trade_off", "Plasticity against stability", "", figure)
-    if results.tasks > 1:
-        figure = comparisons.stability_by_lag(results, _featured(results, results.names))
-        yield Exhibit("stability_by_lag", "Stability by lag", "", figure)
+    if len(scores := results.scores) > 1:
+        title = f"{scores[0].words} against {scores[1].words.lower()}"
+        yield Exhibit("trade_off", title, comparisons.trade_off(results, summary))
     if baseline and len(results.names) > 1:
         figure = comparisons.paired_differences(results, summary, baseline)
-        yield Exhibit("paired_differences", f"Differences from {baseline}", "", figure)
+        yield Exhibit("paired_differences", f"Differences from {baseline}", figure)
         figure = comparisons.relative_time(results, summary, baseline)
-        yield Exhibit("training_time", "Relative training time", "Figure 10", figure)
+        yield Exhibit("training_time", "Relative training time", figure)
 
 
 def diagnostic_exhibits(results: Results, layer: str, tasks: Sequence[int]) -> Iterator[Exhibit]:
-    def saving(array: str) -> list[str]:
-        return [name for name in results.names if snapshots.runs_with(results, name, array)]
-
-    if systems := _featured(results, saving(f"{layer}/histogram"), (*ACTIVATIONS, "rdbp")):
+    if systems := featured(results, snapshots.saving(results, f"{layer}/histogram")):
         figure = snapshots.preactivations(results, systems, layer, tasks)
-        yield Exhibit("preactivations", "Pre-activation distributions", "Figure 2, A.5.4", figure)
+        yield Exhibit("preactivations", "Pre-activation distributions", figure)
         figure = curves.preactivation_drift(results, systems, layer)
-        yield Exhibit("preactivation_drift", "Pre-activation drift", "", figure)
-    if systems := _featured(results, results.having(f"{layer}/dormant")):
+        yield Exhibit("preactivation_drift", "Pre-activation drift", figure)
+    if systems := featured(results, results.having(f"{layer}/dormant")):
         figure = curves.units_and_rank(results, systems, layer)
-        yield Exhibit("units_and_rank", "Dormant units and rank", "", figure)
-    if systems := _featured(results, saving("epoch_loss")):
+        yield Exhibit("units_and_rank", "Dormant units and rank", figure)
+    if results.epochs > 1 and (
+        systems := featured(results, snapshots.saving(results, "epoch_loss"))
+    ):
         figure = snapshots.learning_curves(results, systems)
-        yield Exhibit("learning_curves", "Learning within a task", "", figure)
-    drawn = saving(f"{layer}/activation_curve")
-    if systems := _featured(results, drawn, (*ACTIVATIONS, "rdbp_mirrored")):
-        figure = snapshots.activations(results, systems, layer)
-        yield Exhibit("activations", "The activations", "Figure 6", figure)
-    if systems := _featured(results, results.having("head/dbp_factor"), ("rdbp",)):
-        figure = curves.dbp_factors(results, systems[0])
-        yield Exhibit("dbp_factor", "DBP's factor by layer", "Figure 7", figure)
-    if systems := saving("vae/samples"):
-        figure = snapshots.vae_samples(results, systems[0], tasks)
-        yield Exhibit("vae_samples", "The VAE's samples", "", figure)
-    for path in (folder / EXAMPLES for folder in results.runs[0].folder.parents):
-        if path.exists():
-            figure = snapshots.example_images(results, path)
-            yield Exhibit("examples", "Example images", "Figure 5", figure)
-            break
+        yield Exhibit("learning_curves", "Learning within a task", figure)
+    if systems := featured(results, snapshots.saving(results, f"{layer}/activation_curve")):
+        yield Exhibit(
+            "activations", "The activations", snapshots.activations(results, systems, layer)
+        )
 
 
-def _featured(
-    results: Results, systems: Sequence[str], preferred: Sequence[str] = (*ACTIVATIONS, *METHODS)
-) -> list[str]:
-    """All of a few systems. Of more than a figure can hold, the preferred ones if there are any."""
+def featured(results: Results, systems: Sequence[str]) -> list[str]:
+    """All of a few systems. Of more than a figure can hold, the featured ones if there are any."""
+    preferred = results.analysis.featured
     if len(systems) <= 5:
         return sorted(systems, key=lambda name: name not in preferred)
-    return [name for name in dict.fromkeys(preferred) if name in systems] or list(systems[:7])
+    return [name for name in preferred if name in systems] or list(systems[:7])

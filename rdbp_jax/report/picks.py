@@ -1,4 +1,4 @@
-"""Finds the sweeps among a set of results, and picks each one's best cell on validation images."""
+"""Finds the sweeps among a set of results, and picks each one's best cell."""
 
 import dataclasses
 import shlex
@@ -6,13 +6,12 @@ from typing import Any
 
 import pandas as pd
 
+from rdbp_jax.core.scores import Score
 from rdbp_jax.errors import unknown_name
 from rdbp_jax.report.results import Results
 from rdbp_jax.report.runs import system_name
 from rdbp_jax.report.statistics import estimate, late_tasks, seed_means
 
-SCORES = ("plasticity", "stability")
-CRITERIA = {"both": SCORES, "plasticity": SCORES[:1], "stability": SCORES[1:]}
 MOST_SYSTEMS = 12
 
 
@@ -42,33 +41,45 @@ class Sweep:
 
 
 def is_validated(results: Results) -> bool:
-    return "validation_per_class" in results.manifest["protocol"]["sizes"]
+    return results.manifest["benchmark"]["validates"]
+
+
+def criteria(results: Results, pick_by: str) -> dict[str, Score]:
+    """The scores to pick by, each under the column that has it on data other than the test's."""
+    names = ["both", *(score.name for score in results.scores)]
+    if pick_by not in names:
+        raise unknown_name("pick_by", pick_by, names)
+    wanted = [score for score in results.scores if pick_by in ("both", score.name)]
+    if is_validated(results):
+        return {s.name if s.is_online else f"validation_{s.name}": s for s in wanted}
+    return {score.name: score for score in wanted if score.is_online}
 
 
 def find_sweeps(results: Results, pick_by: str = "both") -> list[Sweep]:
-    if pick_by not in CRITERIA:
-        raise unknown_name("pick_by", pick_by, CRITERIA)
+    columns = criteria(results, pick_by)
     families: dict[tuple[str, ...], dict[str, dict[str, Any]]] = {}
     for run in results.runs:
         family = system_name(run.config, {}, run.marks), *run.swept
         families.setdefault(family, {})[run.system] = run.swept
     return [
-        Sweep(name, cells, _best(results, list(cells), pick_by))
+        Sweep(name, cells, _best(results, list(cells), columns))
         for (name, *_), cells in families.items()
         if len(cells) > 1
     ]
 
 
 def picks_table(results: Results, sweeps: list[Sweep]) -> pd.DataFrame:
-    def figure(system: str, column: str) -> str:
-        return estimate(seed_means(results, system, column, late_tasks(results))).text()
+    def figure(system: str, column: str, score: Score) -> str:
+        means = seed_means(results, system, column, late_tasks(results))
+        return estimate(means).text(score.scale, score.digits)
 
+    columns = {c.replace("_", " ", 1): (c, s) for c, s in criteria(results, "both").items()}
+    columns |= {f"test {s.name}": (s.name, s) for s in results.scores if not s.is_online}
     return pd.DataFrame(
         {
             "pick": sweep.pick,
             "cells": str(len(sweep.cells)),
-            **{f"validation {s}": figure(sweep.pick, f"validation_{s}") for s in SCORES},
-            **{f"test {score}": figure(sweep.pick, score) for score in SCORES},
+            **{title: figure(sweep.pick, *shown) for title, shown in columns.items()},
         }
         for sweep in sweeps
         if sweep.pick
@@ -76,18 +87,20 @@ def picks_table(results: Results, sweeps: list[Sweep]) -> pd.DataFrame:
 
 
 def picks_notes(results: Results, sweeps: list[Sweep], pick_by: str = "both") -> list[str]:
-    if sweeps and not is_validated(results):
-        return [
-            "No cell is picked, since choosing on test images would flatter it: "
-            "sweep with --validation_per_class."
-        ]
-    measure = " plus ".join(CRITERIA[pick_by])
+    scores = criteria(results, pick_by).values()
+    if sweeps and not scores:
+        remedy = results.analysis.validation_hint
+        return [f"No cell is picked, since choosing on test data would flatter it: {remedy}."]
+    measure = "validation " * is_validated(results) + " plus ".join(s.words.lower() for s in scores)
+    # An online score has no held-out data, so only other seeds can confirm a pick.
+    online = any(score.is_online for score in scores)
+    fresh = " These seeds picked it, so confirm it on others with --first_seed." * online
 
     def note(sweep: Sweep) -> str:
         waiting = sweep.cells.keys() - results.in_whole_grids
         if sweep.pick:
             but = f" That leaves out {len(waiting)} of the cells, whose grid is unfinished."
-            return f"Best on validation {measure}: {sweep.pick}.{but if waiting else ''}"
+            return f"Best on {measure}: {sweep.pick}.{but if waiting else ''}{fresh}"
         if waiting:
             return f"No cell of {sweep.name} is picked until every run of its grid is finished."
         return f"No cell of {sweep.name} can be picked: each diverged or lacks a score."
@@ -96,13 +109,14 @@ def picks_notes(results: Results, sweeps: list[Sweep], pick_by: str = "both") ->
 
 
 def choose_baseline(results: Results, sweeps: list[Sweep], given: str | None = None) -> str | None:
-    """The system to compare with. By default that is ``relu``, or else the first config.
+    """The system to compare with. By default that is the benchmark's, or else the first config.
 
     A swept config stands for its pick, or else for its cell at the defaults. If it has neither,
     there is no baseline, since any other cell would be arbitrary.
     """
     configs = list(dict.fromkeys(run.config for run in results.runs))
-    name = given or ("relu" if "relu" in configs else configs[0])
+    usual = results.manifest["benchmark"]["baseline"]
+    name = given or (usual if usual in configs else configs[0])
     if name in results.names:
         return name
     if name not in configs:
@@ -129,14 +143,14 @@ def few_enough(results: Results, sweeps: list[Sweep], keep: str | None) -> Resul
     return results.only([name for name in results.names if name not in hidden])
 
 
-def _best(results: Results, systems: list[str], pick_by: str) -> str | None:
+def _best(results: Results, systems: list[str], columns: dict[str, Score]) -> str | None:
     """Among the cells of finished grids in which no seed diverged, on the seeds that they share."""
-    if not is_validated(results):
+    if not columns:
         return None
     tasks = late_tasks(results)
-    columns = [f"validation_{score}" for score in CRITERIA[pick_by]]
+    signs = {column: 1 if score.higher_is_better else -1 for column, score in columns.items()}
     whole = (name for name in systems if name in results.in_whole_grids)
     eligible = (name for name in whole if not any(run.diverged for run in results.of(name)))
-    totals = {s: sum(seed_means(results, s, c, tasks) for c in columns) for s in eligible}
+    totals = {s: sum(signs[c] * seed_means(results, s, c, tasks) for c in signs) for s in eligible}
     sound = pd.DataFrame(totals).dropna(axis=1, how="all").dropna()
     return None if sound.empty else sound.mean().idxmax()

@@ -7,15 +7,15 @@ from typing import Any
 
 from rdbp_jax.report.results import Request, Results, read_results
 from rdbp_jax.report.runs import SavedRun
-from rdbp_jax.store.computations import Computation, differences
+from rdbp_jax.store.computations import Computation
 from rdbp_jax.store.layout import SINGLE_TASK, metrics_file, run_folders
-from rdbp_jax.store.workdir import computations, conditions, read_manifest
+from rdbp_jax.store.workdir import computations, conditions, differing_conditions, read_manifest
 
 Marks = dict[tuple[Path, str], tuple[str, ...]]  # By workdir and config.
 
 
 def load(workdirs: Sequence[Path], tasks: int | None = None) -> tuple[Results, Results | None]:
-    """The pooled runs, and the ``reset`` runs that give the single-task line if there are any."""
+    """The pooled runs, and those that give the single-task line if there are any."""
     nested = [w / SINGLE_TASK for w in workdirs if (w / SINGLE_TASK).is_dir()]
     paths = dict.fromkeys(path.resolve() for path in [*workdirs, *nested])
     found = {path: results for path in paths if (results := _read(path, tasks)).runs}
@@ -23,19 +23,19 @@ def load(workdirs: Sequence[Path], tasks: int | None = None) -> tuple[Results, R
         raise ValueError("no task has finished yet in the workdirs given: try again when one has")
 
     # The reference is a workdir with more in it than the single-task line, if there is one.
-    home = min(found, key=lambda path: _only_reset(found[path]))
+    home = min(found, key=lambda path: _only_single_task(found[path]))
     main: dict[Path, Results] = {}
     longer: dict[Path, Results] = {}
     for path, results in found.items():
-        trained_longer = results.epochs > found[home].epochs and _only_reset(results)
+        trained_longer = results.epochs > found[home].epochs and _only_single_task(results)
         (longer if trained_longer else main)[path] = results
         _require_alike(home, found[home], path, results, ignore="epochs" if trained_longer else "")
 
     pooled = _pooled(main)
     if longer:
         return pooled, _pooled(longer)
-    resets = pooled.of("reset")
-    return pooled, Results(pooled.manifest, resets) if resets else None
+    afresh = pooled.of(pooled.analysis.single_task_config)
+    return pooled, Results(pooled.manifest, afresh) if afresh else None
 
 
 def _read(workdir: Path, tasks: int | None) -> Results:
@@ -44,15 +44,15 @@ def _read(workdir: Path, tasks: int | None) -> Results:
     return read_results(manifest, (f for f in folders if metrics_file(f).exists()), tasks)
 
 
-def _only_reset(results: Results) -> bool:
-    return results.names == ["reset"]
+def _only_single_task(results: Results) -> bool:
+    return results.names == [results.analysis.single_task_config]
 
 
 def _require_alike(a: Path, first: Results, b: Path, second: Results, ignore: str = "") -> None:
     def basis(results: Results) -> dict[str, Any]:
         return conditions(results.manifest) | {ignore: None}
 
-    if changed := list(differences(basis(first), basis(second))):
+    if changed := differing_conditions(basis(first), basis(second)):
         raise ValueError(
             f"{a} and {b} differ in data or protocol ({'; '.join(changed)}): report them separately"
         )

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from rdbp_jax.protocol import saved_protocol
+from rdbp_jax.core.scores import Score
+from rdbp_jax.report.analysis import Analysis, analysis_of
 from rdbp_jax.report.runs import SavedRun, read_run, system_name
 from rdbp_jax.store.layout import place_of
-from rdbp_jax.store.workdir import Manifest, computations
-from rdbp_jax.streams import Stream
+from rdbp_jax.store.migration import FIRST_BENCHMARK
+from rdbp_jax.store.workdir import Manifest, computations, scores_of
 
 
 class Request(NamedTuple):
@@ -50,12 +51,12 @@ class Results:
     @property
     def source(self) -> str:
         """The data and the protocol, which every table and figure names."""
-        data, protocol = self.manifest["data"], self.manifest["protocol"]["label"]
+        benchmark, protocol = self.manifest["benchmark"], self.manifest["protocol"]["label"]
         settings = "".join(f"; {name}={value}" for name, value in self.manifest["set"].items())
         settings += f"; {self.manifest['precision']}" if "precision" in self.manifest else ""
-        return (
-            f"Data: {data['classes']} classes of {data['label']}. Protocol: {protocol}{settings}."
-        )
+        # Most runs of the first benchmark are on other images than those that it is named after.
+        name = f"Benchmark: {benchmark['name']}. " * (benchmark["name"] != FIRST_BENCHMARK)
+        return f"{name}Data: {benchmark['data']}. Protocol: {protocol}{settings}."
 
     @property
     def names(self) -> list[str]:
@@ -66,14 +67,16 @@ class Results:
         return self.manifest["protocol"]["sizes"]["epochs"]
 
     @functools.cached_property
-    def stream(self) -> Stream:
-        return saved_protocol(self.manifest)[1]
+    def scores(self) -> list[Score]:
+        return scores_of(self.manifest)
 
     @property
-    def pass_length(self) -> int | None:
-        """How many tasks show every class once, in a stream that then starts on them again."""
-        classes, stream = self.manifest["data"]["classes"], self.stream
-        return None if stream.keeps_head else classes // stream.classes_per_task
+    def title(self) -> str:
+        return " and ".join(score.words for score in self.scores).capitalize()
+
+    @functools.cached_property
+    def analysis(self) -> Analysis:
+        return analysis_of(self.manifest["benchmark"]["name"])
 
     @functools.cached_property
     def tasks(self) -> int:
@@ -147,11 +150,11 @@ class Results:
 def read_results(manifest: Manifest, folders: Iterable[Path], tasks: int | None = None) -> Results:
     """The first ``tasks`` tasks of those runs of a workdir that have any."""
     code = computations(manifest)
-    runs = (read_run(folder, code[place_of(folder)[0]], tasks) for folder in folders)
+    scores = [score.name for score in scores_of(manifest)]
+    runs = (read_run(f, code[place_of(f)[0]], scores, tasks) for f in folders)
     commands = [
         [_request(command, name, code[name].parameters, tasks) for name in command["configs"]]
         for command in manifest["commands"]
-        if "configs" in command
     ]
     return Results(manifest, [run for run in runs if len(run.metrics)], commands)
 

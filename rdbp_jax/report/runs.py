@@ -15,8 +15,6 @@ from rdbp_jax.store.layout import TIMING, metrics_file, place_of
 from rdbp_jax.store.snapshots import read_arrays, snapshot_path, snapshot_tasks
 from rdbp_jax.store.table import Row, require_columns, require_every_task, unreadable
 
-NUMBERS = ("seed", "task", "plasticity", "stability", "diverged")
-
 
 @dataclasses.dataclass(frozen=True)
 class SavedRun:
@@ -55,11 +53,15 @@ def system_name(config: str, swept: Mapping[str, Any], marks: Sequence[str] = ()
     return " ".join([config, *(f"{name}={value}" for name, value in swept.items()), *marks])
 
 
-def read_run(folder: Path, computation: Computation, tasks: int | None = None) -> SavedRun:
+def read_run(
+    folder: Path, computation: Computation, scores: Sequence[str], tasks: int | None = None
+) -> SavedRun:
     """The first ``tasks`` tasks of a run."""
     config, texts, seed = place_of(folder)
     path = metrics_file(folder)
-    metrics = _read(path, NUMBERS).sort_values("task", ignore_index=True)
+    metrics = _read(path, ["seed", "task", *scores, "diverged"]).sort_values(
+        "task", ignore_index=True
+    )
     require_every_task(path, metrics["task"].tolist())
     if (metrics["seed"] != seed).any():
         raise unreadable(path, "it has rows of another seed")

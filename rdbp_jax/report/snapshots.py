@@ -1,7 +1,6 @@
 """Figures of what the runs saved at single tasks."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,8 +10,7 @@ from matplotlib.figure import Figure
 from rdbp_jax.report.curves import draw_band, limit_percentages
 from rdbp_jax.report.results import Results
 from rdbp_jax.report.runs import SavedRun
-from rdbp_jax.report.style import add_legend, colours, new_figure, plain
-from rdbp_jax.store.snapshots import read_arrays
+from rdbp_jax.report.style import add_legend, colours, new_figure, panels_width, plain
 
 TAIL = 0.02
 
@@ -21,6 +19,11 @@ def runs_with(results: Results, system: str, array: str) -> list[SavedRun]:
     """The system's runs that saved that array, leaving out any unfinished or diverged one."""
     sound = (run for run in results.of(system) if results.is_finished(run) and not run.diverged)
     return [run for run in sound if run.snapshot_tasks() and array in run.snapshot(0)]
+
+
+def saving(results: Results, array: str) -> list[str]:
+    """The systems that have a run with that array."""
+    return [name for name in results.names if runs_with(results, name, array)]
 
 
 def nearest_tasks(runs: Sequence[SavedRun], wanted: Sequence[int]) -> list[int]:
@@ -41,7 +44,7 @@ def preactivations(
     )
     size = (max(6, 0.6 + 2.3 * len(tasks)), 0.9 + 1.45 * len(systems))
     figure, grid = new_figure(len(systems), len(tasks), size, note, sharex="row")
-    palette = colours(results.names)
+    palette = colours(results)
     for row, system in zip(grid, systems, strict=True):
         edges = runs[system][0].snapshot(0)["histogram_edges"][1:-1]
         counts = np.sum([[run.snapshot(t)[name] for t in tasks] for run in runs[system]], axis=0)
@@ -66,7 +69,7 @@ def activations(results: Results, systems: Sequence[str], layer: str) -> Figure:
     note = f"{results.source} Each system's first sound seed, at its last snapshot."
     size = (max(6, 1.3 + 2.1 * len(systems)), 3.1)
     figure, [row] = new_figure(1, len(systems), size, note)
-    palette = colours(results.names)
+    palette = colours(results)
     for axes, system in zip(row, systems, strict=True):
         run = runs_with(results, system, f"{layer}/activation_curve")[0]
         first, last = run.snapshot(0), run.snapshot(run.snapshot_tasks()[-1])
@@ -90,48 +93,20 @@ def learning_curves(results: Results, systems: Sequence[str]) -> Figure:
         f"{results.source} Means over the snapshots of the stream's second half; bands are 95% "
         "intervals over the seeds that did not diverge."
     )
-    figure, [row] = new_figure(1, 2, (10, 3.7), note)
-    palette = colours(results.names)
+    panels = {"epoch_loss": ("Training loss", 1)}
+    if saving(results, "epoch_accuracy"):
+        panels["epoch_accuracy"] = "Training accuracy (%)", 100
+    figure, [row] = new_figure(1, len(panels), (panels_width(len(panels)), 3.7), note)
+    palette = colours(results)
     for system, group in runs.items():
         tasks = nearest_tasks(group, range(results.tasks // 2, results.tasks))
         saved = {run.seed: [run.snapshot(task) for task in tasks] for run in group}
-        for axes, name, scale in zip(row, ("epoch_loss", "epoch_accuracy"), (1, 100), strict=True):
+        for axes, (name, (label, scale)) in zip(row, panels.items(), strict=True):
             table = pd.DataFrame({s: np.mean([a[name] for a in v], 0) for s, v in saved.items()})
             draw_band(axes, scale * table.set_index(table.index + 1), system, palette[system])
-    row[0].set(xlabel="Epoch", ylabel="Training loss")
-    row[1].set(xlabel="Epoch", ylabel="Training accuracy (%)")
+            axes.set(xlabel="Epoch", ylabel=label)
     row[0].set_ylim(bottom=0)
-    limit_percentages(row[1])
+    for axes in row[1:]:
+        limit_percentages(axes)
     add_legend(figure)
-    return figure
-
-
-def example_images(results: Results, path: Path) -> Figure:
-    images = read_arrays(path)["images"]
-    return _image_rows(images, [f"class {c}" for c in range(len(images))], results.source)
-
-
-def vae_samples(results: Results, system: str, wanted: Sequence[int]) -> Figure:
-    run = runs_with(results, system, "vae/samples")[0]
-    tasks = nearest_tasks([run], wanted)
-    images = np.stack([np.concatenate(run.snapshot(task)["vae/samples"]) for task in tasks])
-    note = (
-        f"{results.source} {system}, seed {run.seed}. The left half has label 0, and the right "
-        "half has label 1 with the same latents."
-    )
-    return _image_rows(images, [f"task {task}" for task in tasks], note)
-
-
-def _image_rows(images: np.ndarray, labels: Sequence[str], note: str) -> Figure:
-    rows, columns = images.shape[:2]
-    size = (max(6, 0.9 + 0.6 * columns), 0.6 + 0.62 * rows)
-    figure, [[axes]] = new_figure(1, 1, size, f"{note} Mid-grey stands in for the mean image.")
-    framed = np.pad(images + 0.5, [(0, 0), (0, 0), (1, 1), (1, 1), (0, 0)], constant_values=1)
-    sheet = np.hstack(list(np.hstack(list(framed)))).clip(0, 1)
-    axes.imshow(np.broadcast_to(sheet, (*sheet.shape[:2], 3)), interpolation="nearest")
-    axes.set_xticks([])
-    axes.set_yticks((np.arange(rows) + 0.5) * framed.shape[2], labels)
-    axes.tick_params(length=0)
-    axes.spines[:].set_visible(False)
-    axes.grid(False)
     return figure

@@ -2,37 +2,31 @@
 
 import itertools
 import textwrap
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
-# From Paul Tol's palettes. Systems that share a figure stay distinct under colour blindness.
-COLOURS = {
-    "relu": "#555555",
-    "tanh": "#EE7733",
-    "pau": "#009988",
-    "reludown": "#0077BB",
-    "dbp": "#999933",
-    "rdbp": "#CC3311",
-    "rdbp_mirrored": "#EE99AA",
-    "cbp": "#332288",
-    "cbp_tuned": "#33BBEE",
-    "generative_replay": "#117733",
-    "reset": "#AAAAAA",
-}
+from rdbp_jax.report.results import Results
+
+# From Paul Tol's palettes, which stay distinct under colour blindness.
+FIRST_COLOURS = ("#555555", "#CC3311", "#0077BB", "#EE7733", "#009988", "#332288")
 SPARE_COLOURS = ("#AA4499", "#DDAA33", "#6699CC", "#882255", "#44BB99", "#994F00", "#000000")
 
 
-def colours(systems: Sequence[str]) -> dict[str, str]:
-    spare = itertools.cycle(SPARE_COLOURS)
-    return {system: COLOURS.get(system) or next(spare) for system in systems}
+def colours(results: Results) -> dict[str, str]:
+    fixed = results.analysis.colours
+    spare = itertools.cycle(c for c in FIRST_COLOURS + SPARE_COLOURS if c not in fixed.values())
+    return {system: fixed.get(system) or next(spare) for system in results.names}
 
 
 def plain(text: str) -> str:
     """Keeps matplotlib from reading a user's dollar signs as mathematics."""
     return text.replace("$", r"\$")
+
+
+def panels_width(panels: int) -> float:
+    return 7.5 if panels == 1 else 10
 
 
 def new_figure(

@@ -4,6 +4,7 @@ import re
 
 import pandas as pd
 
+from rdbp_jax.core.scores import Score
 from rdbp_jax.report.results import Results
 from rdbp_jax.report.statistics import Estimate, estimate, extra_time, late_tasks, seed_means
 
@@ -14,7 +15,7 @@ def summarise(results: Results, baseline: str | None) -> Summary:
     """By system: its late scores, and its differences from the baseline, paired by seed."""
     tasks, summary = late_tasks(results), {}
     for system in results.names:
-        per_seed = {c: seed_means(results, system, c, tasks) for c in ("plasticity", "stability")}
+        per_seed = {s.name: seed_means(results, system, s.name, tasks) for s in results.scores}
         per_seed |= {
             f"{column}_gain": own - seed_means(results, baseline or "", column, tasks)
             for column, own in per_seed.items()
@@ -26,7 +27,8 @@ def summarise(results: Results, baseline: str | None) -> Summary:
 
 def caption(results: Results) -> str:
     tasks = late_tasks(results)
-    return f"Test accuracy (%) over tasks {tasks[0]} to {tasks[-1]}, ± 95% interval over seeds"
+    what = " and ".join(dict.fromkeys(score.quantity + score.unit for score in results.scores))
+    return f"{what} over tasks {tasks[0]} to {tasks[-1]}, ± 95% interval over seeds"
 
 
 def weight_count(results: Results, system: str) -> int | None:
@@ -36,26 +38,28 @@ def weight_count(results: Results, system: str) -> int | None:
 
 
 def for_people(results: Results, summary: Summary, baseline: str | None) -> pd.DataFrame:
-    def score(system: str, name: str) -> str:
+    def shown(system: str, score: Score) -> str:
         finished = any(map(results.is_finished, results.of(system)))
-        return summary[system][name].text() if finished else "unfinished"
+        return (
+            summary[system][score.name].text(score.scale, score.digits)
+            if finished
+            else "unfinished"
+        )
 
     def differences(system: str) -> dict[str, str]:
-        def against(name: str, form: str = "+z.1f") -> str:
-            return "-" if system == baseline else summary[system][name].text(form=form)
-
-        return {
-            f"plasticity - {baseline}": against("plasticity_gain"),
-            f"stability - {baseline}": against("stability_gain"),
-            f"time over {baseline} (%)": against("extra_time", "+z.0f"),
+        row = summary[system]
+        texts = {
+            f"{s.name} - {baseline}": row[f"{s.name}_gain"].text(s.scale, f"+z{s.digits}")
+            for s in results.scores
         }
+        texts[f"time over {baseline} (%)"] = row["extra_time"].text(form="+z.0f")
+        return dict.fromkeys(texts, "-") if system == baseline else texts
 
     return pd.DataFrame(
         {
             "system": system,
-            "seeds": f"{row['plasticity'].seeds} of {len(results.of(system))}",
-            "plasticity": score(system, "plasticity"),
-            "stability": score(system, "stability"),
+            "seeds": f"{row[results.scores[0].name].seeds} of {len(results.of(system))}",
+            **{score.name: shown(system, score) for score in results.scores},
             "parameters": f"{count:,}" if (count := weight_count(results, system)) else "-",
             **(differences(system) if baseline else {}),
         }
@@ -70,7 +74,7 @@ def for_programs(results: Results, summary: Summary, baseline: str | None) -> pd
         {
             "system": system,
             "seeds": len(results.of(system)),
-            "sound_seeds": row["plasticity"].seeds,
+            "sound_seeds": row[results.scores[0].name].seeds,
             **{
                 column: value
                 for name, found in row.items()

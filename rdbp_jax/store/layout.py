@@ -16,10 +16,6 @@ SET_ASIDE = "set-aside"  # It holds a workdir for each time that a config was re
 # There, metrics have another name, so that a search for metrics.csv never mixes old and new rows.
 OLD_METRICS = "old-metrics.csv"
 
-SCORES = ("plasticity", "stability", "train_loss")
-RESERVED_COLUMNS = ("config", "seed", "task", "class_a", "class_b", *SCORES, "diverged")
-ALL_CLASSES = "task_classes"  # A further column, where a task has more than two.
-
 
 def run_folder(workdir: Path, config: str, swept: Iterable[tuple[str, Any]], seed: int) -> Path:
     cell = ",".join(f"{name}={quote(str(value), safe='')}" for name, value in swept)

@@ -8,30 +8,35 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from rdbp_jax.core.scores import Score
 from rdbp_jax.store import layout
 from rdbp_jax.store.computations import Computation, differences
 from rdbp_jax.store.files import locked, replacing
 from rdbp_jax.store.layout import CHECKSUMS, MANIFEST, RECIPE_FILES, run_folders
+from rdbp_jax.store.migration import FIRST_BENCHMARK, upgraded
 from rdbp_jax.store.snapshots import Arrays, write_arrays
 
 FORMAT = 1
-# The report judges the paper's claims by these names. A user's recipe may take any other.
-RESERVED_NAMES = {"relu", "reludown", "dbp", "rdbp", "rdbp_mirrored", "tanh", "pau", "reset"}
-RESERVED_NAMES |= {"cbp", "cbp_tuned", "generative_replay"}
 SHARED_FILES = (layout.EXAMPLES, layout.SCALE, CHECKSUMS, layout.PLOT)
 
 Manifest = dict[str, Any]
 
 
 def conditions(manifest: Manifest) -> dict[str, Any]:
-    """What runs must have in common to be compared: the data, its order and the protocol."""
-    order = manifest["data"].get("class_order")
+    """What runs must have in common to be compared: the benchmark, its data and its sizes."""
     return {
+        "benchmark": manifest["benchmark"]["name"],
         "data": manifest["data"]["fingerprint"],
-        **({"class_order": order} if order else {}),
+        **manifest["benchmark"]["conditions"],
         **({"precision": manifest["precision"]} if "precision" in manifest else {}),
         **{k: v for k, v in manifest["protocol"]["sizes"].items() if k != "diagnostics"},
     }
+
+
+def differing_conditions(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+    """Between two benchmarks everything else differs too, and would only hide that."""
+    changed = list(differences(old, new))
+    return changed if old["benchmark"] == new["benchmark"] else changed[:1]
 
 
 def identity(manifest: Manifest) -> dict[str, Any]:
@@ -40,8 +45,12 @@ def identity(manifest: Manifest) -> dict[str, Any]:
     return conditions(manifest) | manifest["protocol"]["sizes"] | settings
 
 
+def scores_of(manifest: Manifest) -> list[Score]:
+    return [Score(**score) for score in manifest["benchmark"]["scores"]]
+
+
 def computation(manifest: Manifest, config: str) -> Computation:
-    built_in = config in (*RESERVED_NAMES, *manifest.get("built_in", ()))
+    built_in = config in manifest.get("built_in", ())
     known = {"parameters": manifest["configs"][config], "built_in": built_in}
     return Computation.from_json(manifest.get("code", {}).get(config, {}) | known)
 
@@ -55,7 +64,7 @@ def with_configs(manifest: Manifest, configs: Mapping[str, Computation]) -> Mani
     )
     return manifest | {
         "configs": {name: found.parameters for name, found in configs.items()},
-        "built_in": sorted(built_in.difference(RESERVED_NAMES)),
+        "built_in": sorted(built_in),
         "code": {name: found.code_as_json() for name, found in configs.items() if found.tracer},
         "commands": [command for command in commands if command["configs"]],
     }
@@ -71,8 +80,12 @@ def without(manifest: Manifest, configs: Collection[str]) -> Manifest:
 
 
 def default_workdir(manifest: Manifest) -> Path:
-    digest = hashlib.sha256(json.dumps(identity(manifest), sort_keys=True).encode()).hexdigest()
-    kind = "synthetic-" if manifest["data"]["synthetic"] else ""
+    shared = identity(manifest)
+    benchmark = shared.pop("benchmark")
+    digest = hashlib.sha256(json.dumps(shared, sort_keys=True).encode()).hexdigest()
+    # The first benchmark's folders keep the names that they had while it was the only one.
+    kind = "" if benchmark == FIRST_BENCHMARK else f"{benchmark}-"
+    kind += "synthetic-" if manifest["data"]["synthetic"] else ""
     return Path("runs", f"{kind}{manifest['protocol']['name']}-{digest[:8]}")
 
 
@@ -98,7 +111,7 @@ def read_manifest(workdir: Path) -> Manifest:
         ) from error
     if version != FORMAT:
         raise ValueError(f"{path} has format {version}, not {FORMAT}: upgrade rdbp_jax")
-    return manifest
+    return upgraded(manifest)
 
 
 def manifest_for(workdir: Path, command: Manifest) -> Manifest | None:
@@ -111,7 +124,7 @@ def manifest_for(workdir: Path, command: Manifest) -> Manifest | None:
     saved = read_manifest(workdir) if (workdir / MANIFEST).exists() else None
     if saved and saved.get("set_aside"):
         raise ValueError(f"{workdir} holds results that were set aside: choose another --workdir")
-    if saved and (changed := list(differences(identity(saved), identity(command)))):
+    if saved and (changed := differing_conditions(identity(saved), identity(command))):
         raise ValueError(
             f"{workdir} holds runs with other settings ({'; '.join(changed)} now): "
             "go back to those, or choose another --workdir"
@@ -167,7 +180,7 @@ def write_manifest(workdir: Path, manifest: Manifest) -> None:
 
 
 def read_checksums(workdir: Path) -> dict[str, int]:
-    """Of each class that a run of the workdir has read."""
+    """A checksum of each part of the data that a run of the workdir has read."""
     path = workdir / CHECKSUMS
     try:
         return json.loads(path.read_bytes()) if path.exists() else {}
@@ -210,4 +223,10 @@ def _merged(workdir: Path, old: Manifest, new: Manifest) -> Manifest:
             raise stale_results(workdir, name, change)
         configs[name] = configs[name].continued_by(now) if name in configs else now
     commands = [c for c in old["commands"] if c not in new["commands"]] + new["commands"]
-    return with_configs(old | {"data": new["data"] | old["data"], "commands": commands}, configs)
+    # The scores follow the benchmark's code, which may have changed along with a --redo.
+    latest = {
+        "data": new["data"] | old["data"],
+        "benchmark": new["benchmark"],
+        "commands": commands,
+    }
+    return with_configs(old | latest, configs)

@@ -52,6 +52,12 @@ def read_npz(root: Path, files: Sequence[Path], job: Job) -> Contents:
     return Contents(count, parts())
 
 
+def training_arrays(file: Path) -> tuple[np.ndarray, np.ndarray]:
+    """The images that train and their labels, as they are stored."""
+    images, labels = _required_pair(file)
+    return _array(file, images), _array(file, labels)
+
+
 def _required_pair(file: Path) -> Pair:
     if pair := _own_pair(file):
         return pair

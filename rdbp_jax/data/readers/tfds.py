@@ -51,13 +51,15 @@ def prepared_folder(name: str) -> Path:
     return Path(builder.data_dir)
 
 
+def image_shape(folder: Path) -> tuple[int | None, ...]:
+    features = _builder(folder).info.features
+    return tuple(features[columns(features, folder)[0]].shape)
+
+
 def read_tfds(folder: Path, job: Job) -> Contents:
     import tensorflow_datasets as tfds
 
-    try:
-        builder = tfds.builder_from_directory(folder)
-    except Exception as error:
-        raise _damaged(folder, error) from error
+    builder = _builder(folder)
     features, splits = builder.info.features, builder.info.splits
     image, label = columns(features, folder)
     key = next((name for name in ORDER_FIELDS if name in features), None)
@@ -113,6 +115,15 @@ def read_tfds(folder: Path, job: Job) -> Contents:
     names: dict[Label, str] = dict(enumerate(getattr(features[label], "names", [])))
     count = sum(splits[split].num_examples for split in used)
     return Contents(count, itertools.chain.from_iterable(map(parts, used)), names)
+
+
+def _builder(folder: Path) -> Any:
+    import tensorflow_datasets as tfds
+
+    try:
+        return tfds.builder_from_directory(folder)
+    except Exception as error:
+        raise _damaged(folder, error) from error
 
 
 def _usable_format() -> str:

@@ -1,0 +1,1 @@
+"""One run as pure functions, and the contracts that benchmarks and recipes fulfil."""
