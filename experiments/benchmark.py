@@ -18,10 +18,10 @@ from typing import Any
 from absl import flags
 
 from rdbp_jax.benchmarks import ContinualImageNet
-from rdbp_jax.command import command_line
+from rdbp_jax.cli import command_line
 from rdbp_jax.core.protocols import protocol_label, under_protocol
 from rdbp_jax.errors import whole_number
-from rdbp_jax.store.workdir import Manifest, read_manifest
+from rdbp_jax.workdir.manifest import Manifest, read_manifest
 
 MAIN = Path(__file__).with_name("main.py")
 SHORT_RUN, PAPER_SEEDS = 2, 5
@@ -147,8 +147,8 @@ def main(chosen: dict[str, Any]) -> None:
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     import jax
 
-    from rdbp_jax.compile_cache import use_compile_cache
     from rdbp_jax.data.cache import cache_root
+    from rdbp_jax.runner.compile_cache import use_compile_cache
 
     use_compile_cache(cache_root())
     backend = jax.default_backend()

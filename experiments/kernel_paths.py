@@ -12,15 +12,15 @@ import pandas as pd
 from jax.flatten_util import ravel_pytree
 
 from rdbp_jax.benchmarks import ContinualImageNet
-from rdbp_jax.configs import find_config
 from rdbp_jax.core.feed import DataRequest
 from rdbp_jax.kernels import Kernels, using
 from rdbp_jax.learner import cross_entropy
 from rdbp_jax.models import ConvNet
-from rdbp_jax.plan import make_grid
-from rdbp_jax.programs import Spread, chunk_program, compile_together
-from rdbp_jax.scheduler import Placement
-from rdbp_jax.tuning import ACCELERATOR_PATHS, default_precision, step_seconds
+from rdbp_jax.runner.configs import find_config
+from rdbp_jax.runner.kernel_choice import ACCELERATOR_PATHS, default_precision, step_seconds
+from rdbp_jax.runner.plan import make_grid
+from rdbp_jax.runner.programs import Spread, chunk_program, compile_together
+from rdbp_jax.runner.scheduler import Placement
 
 BATCH, RUNS = 100, (1, 5, 40)
 IMAGE = (32, 32, 3)

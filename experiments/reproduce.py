@@ -10,8 +10,7 @@ from typing import Any
 from absl import flags
 
 from rdbp_jax.benchmarks.continual_imagenet.sizes import PROTOCOLS
-from rdbp_jax.cli import define_settings
-from rdbp_jax.command import command_line, define_list
+from rdbp_jax.cli import command_line, define_list, define_settings
 from rdbp_jax.errors import whole_number
 
 CONFIGS = (
@@ -35,8 +34,8 @@ NOT_THE_PAPERS |= {"set", "sweep", "dry_run", "shard", "slurm"}
 def reproduce(config: list[str], single_tasks: int, **settings: Any) -> None:
     whole_number("single_tasks", single_tasks, least=0)
     from rdbp_jax import run
-    from rdbp_jax.store.layout import SINGLE_TASK
-    from rdbp_jax.store.workdir import read_manifest
+    from rdbp_jax.workdir.layout import SINGLE_TASK
+    from rdbp_jax.workdir.manifest import read_manifest
 
     metrics = run(config, **settings)
     workdir = Path(metrics.attrs["workdir"])

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from absl import flags
 
-from rdbp_jax.command import command_line, define_list
+from rdbp_jax.cli import command_line, define_list
 from rdbp_jax.errors import unknown_name
 
 STAGES = ("tuning", "search", "scoring", "retest", "streams", "costs")

@@ -10,13 +10,13 @@ from study_candidates import candidate
 from study_summaries import CODE, COSTS, EXPIRED, RUNS, VALIDATED_STAGES, Summaries
 
 from rdbp_jax.benchmarks import ContinualImageNet
-from rdbp_jax.configs import Config, find_config
 from rdbp_jax.core.protocols import under_protocol
-from rdbp_jax.plan import Grid
-from rdbp_jax.provenance import describe
-from rdbp_jax.store.computations import Computation
-from rdbp_jax.store.files import replacing
-from rdbp_jax.sweep import source_of
+from rdbp_jax.files import replacing
+from rdbp_jax.runner.configs import Config, find_config
+from rdbp_jax.runner.groups import source_of
+from rdbp_jax.runner.plan import Grid
+from rdbp_jax.runner.provenance import describe
+from rdbp_jax.workdir.computations import Computation
 
 
 def config_of(name: str) -> Config:

@@ -12,13 +12,13 @@ from study_summaries import COSTS, Summaries, as_text
 
 from rdbp_jax import run
 from rdbp_jax.benchmarks import ContinualImageNet
-from rdbp_jax.configs import find_config
-from rdbp_jax.extending import Recipe
-from rdbp_jax.memory import tree_bytes
-from rdbp_jax.plan import make_grid
+from rdbp_jax.core.recipe import Recipe
 from rdbp_jax.report.pooling import load
 from rdbp_jax.report.statistics import extra_time
-from rdbp_jax.sweep import KEPT_PROGRAMS, carry_shapes
+from rdbp_jax.runner.configs import find_config
+from rdbp_jax.runner.groups import KEPT_PROGRAMS, carry_shapes
+from rdbp_jax.runner.memory import tree_bytes
+from rdbp_jax.runner.plan import make_grid
 
 TASKS, SEED = 40, 100
 

@@ -8,10 +8,10 @@ from matplotlib.figure import Figure
 from study_plan import FRESH_SEEDS, STORE_IMAGES
 from study_summaries import SCORES, Summaries
 
+from rdbp_jax.files import replacing
 from rdbp_jax.report.statistics import estimate
 from rdbp_jax.report.style import new_figure
 from rdbp_jax.report.summary import markdown
-from rdbp_jax.store.files import replacing
 
 TABLES = (
     tables.leaderboard,

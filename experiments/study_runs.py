@@ -13,13 +13,14 @@ from study_summaries import Summaries, as_text, grid_of
 
 from rdbp_jax import run
 from rdbp_jax.benchmarks import ContinualImageNet
+from rdbp_jax.benchmarks.continual_imagenet.dataset import Dataset
 from rdbp_jax.core.protocols import under_protocol
-from rdbp_jax.data import Dataset, choose_split, open_source
+from rdbp_jax.data import choose_split, open_source
+from rdbp_jax.files import Busy, locked
 from rdbp_jax.report.pooling import load
 from rdbp_jax.report.results import Results, read_results
-from rdbp_jax.store.files import Busy, locked
-from rdbp_jax.store.layout import run_folder
-from rdbp_jax.store.workdir import StaleResults, conditions, read_manifest
+from rdbp_jax.workdir.layout import run_folder
+from rdbp_jax.workdir.manifest import StaleResults, conditions, read_manifest
 
 SHORT = under_protocol(ContinualImageNet, "short")
 

@@ -12,10 +12,10 @@ import pandas as pd
 import study_plan as plan
 from study_plan import Values
 
-from rdbp_jax.configs import find_config
+from rdbp_jax.files import locked, replacing
 from rdbp_jax.report.results import Results
 from rdbp_jax.report.statistics import late_tasks, seed_means
-from rdbp_jax.store.files import locked, replacing
+from rdbp_jax.runner.configs import find_config
 
 RUNS, COSTS, DATA = "runs.csv", "costs.csv", "data.json"
 CODE, EXPIRED = "code.json", "expired.csv"

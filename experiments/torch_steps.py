@@ -17,6 +17,8 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+from rdbp_jax.benchmarks import ContinualImageNet
+
 HINGE, DECREASE = -3.0, 0.15
 BATCHES, SECONDS = 12, 4.0
 

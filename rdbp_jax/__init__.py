@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from rdbp_jax.activations import crelu, reludown, reludown_mirrored
     from rdbp_jax.core.benchmark import Benchmark
+    from rdbp_jax.core.recipe import current_benchmark, extends
     from rdbp_jax.core.scores import Score
-    from rdbp_jax.extending import current_benchmark, extends
     from rdbp_jax.learner import Batch, LazyBatch, Learner, Method
     from rdbp_jax.models import MLP, ConvNet
     from rdbp_jax.report.build import write_report
-    from rdbp_jax.runner import run
-    from rdbp_jax.trained import load
+    from rdbp_jax.runner.load import load
+    from rdbp_jax.runner.run import run
     from rdbp_jax.transforms import dbp, l2_init, set_task, shrink_perturb, upgd
 
 __all__ = [
@@ -47,17 +47,17 @@ _MODULES = {
     "LazyBatch": "learner",
     "MLP": "models",
     "Score": "core.scores",
-    "current_benchmark": "extending",
+    "current_benchmark": "core.recipe",
     "Learner": "learner",
     "Method": "learner",
     "crelu": "activations",
     "dbp": "transforms",
-    "extends": "extending",
+    "extends": "core.recipe",
     "l2_init": "transforms",
-    "load": "trained",
+    "load": "runner.load",
     "reludown": "activations",
     "reludown_mirrored": "activations",
-    "run": "runner",
+    "run": "runner.run",
     "set_task": "transforms",
     "shrink_perturb": "transforms",
     "upgd": "transforms",

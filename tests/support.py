@@ -11,18 +11,20 @@ import numpy as np
 import optax
 
 import rdbp_jax
-from rdbp_jax import loop, set_task
+from rdbp_jax import set_task
 from rdbp_jax.benchmarks import ContinualImageNet
+from rdbp_jax.benchmarks.continual_imagenet.dataset import Dataset
+from rdbp_jax.core import loop
 from rdbp_jax.core.protocols import under_protocol
-from rdbp_jax.data import Dataset, choose_split, open_source
+from rdbp_jax.data import choose_split, open_source
 from rdbp_jax.kernels import Kernels
 from rdbp_jax.learner import Batch, Context, Net
 from rdbp_jax.models import LAYERS
-from rdbp_jax.plan import make_grid
-from rdbp_jax.programs import ChunkProgram, Spread
-from rdbp_jax.store.checkpoints import Checkpoints
-from rdbp_jax.store.table import Table
+from rdbp_jax.runner.plan import make_grid
+from rdbp_jax.runner.programs import ChunkProgram, Spread
 from rdbp_jax.transforms import dbp_states
+from rdbp_jax.workdir.checkpoints import Checkpoints
+from rdbp_jax.workdir.table import Table
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"

@@ -10,10 +10,11 @@ import pytest
 from support import SMALL, chunk_text, metrics_files, saved_arrays
 
 import rdbp_jax
-from rdbp_jax import ConvNet, Learner, scheduler
-from rdbp_jax.configs import find_config
-from rdbp_jax.programs import ChunkProgram
+from rdbp_jax import ConvNet, Learner
 from rdbp_jax.recipes import RECIPES
+from rdbp_jax.runner import scheduler
+from rdbp_jax.runner.configs import find_config
+from rdbp_jax.runner.programs import ChunkProgram
 
 TASKS, SECOND_SEED = 6, {"seeds": 1, "first_seed": 1}
 SLOW_PATH = "convolution("
@@ -71,7 +72,7 @@ def train(easy_data, tmp_path_factory):
     def run(config, name, **changes):
         own = {"set": ACTIVE.get(config), "workdir": root / config / name, "diagnostics": False}
         # Uncompiled, the recipes' initial states share their few operations.
-        with mock.patch("rdbp_jax.sweep._jitted_start", lambda group: group.start):
+        with mock.patch("rdbp_jax.runner.groups._jitted_start", lambda group: group.start):
             return rdbp_jax.run(config, data=easy_data, quiet=True, **SMALL | own | changes)
 
     return run

@@ -27,13 +27,13 @@ from rdbp_jax import (
     recipes,
 )
 from rdbp_jax.benchmarks import ChangingRegression, PermutedMNIST
-from rdbp_jax.configs import find_config
 from rdbp_jax.core.feed import DataRequest
 from rdbp_jax.core.protocols import under_protocol
-from rdbp_jax.extending import building_for
-from rdbp_jax.plan import make_grid
-from rdbp_jax.programs import ChunkProgram
-from rdbp_jax.sweep import weight_count
+from rdbp_jax.core.recipe import building_for
+from rdbp_jax.runner.configs import find_config
+from rdbp_jax.runner.groups import weight_count
+from rdbp_jax.runner.plan import make_grid
+from rdbp_jax.runner.programs import ChunkProgram
 from rdbp_jax.transforms import dbp_states
 
 EXAMPLE = ROOT / "experiments/custom_benchmark.py"
@@ -237,7 +237,7 @@ def test_a_method_that_calls_lapack_is_not_vmapped_on_a_cpu(run, tmp_path, monke
         return lower(program, vmapped)
 
     monkeypatch.setattr(ChunkProgram, "lower", watched)
-    monkeypatch.setattr("rdbp_jax.scheduler.usable_cores", lambda: 1)
+    monkeypatch.setattr("rdbp_jax.runner.scheduler.usable_cores", lambda: 1)
     table = run(measured, seeds=2)
     kernel = saved_arrays(tmp_path / "work/measured/seed1", 3)["carry.net.params.fc2.kernel"]
     assert table["largest"].iloc[-1] == pytest.approx(np.linalg.norm(kernel, 2), 1e-4)

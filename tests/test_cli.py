@@ -10,9 +10,9 @@ from support import FLAGS, ROOT, metrics_files, saved_arrays, wait_for_rows
 
 from rdbp_jax import cli
 from rdbp_jax.recipes import RECIPES
-from rdbp_jax.signals import stop_requests
-from rdbp_jax.store.checkpoints import Checkpoints
-from rdbp_jax.store.table import Table
+from rdbp_jax.runner.signals import stop_requests
+from rdbp_jax.workdir.checkpoints import Checkpoints
+from rdbp_jax.workdir.table import Table
 
 
 @contextlib.contextmanager
@@ -151,7 +151,9 @@ def test_it_fails_only_if_every_run_diverges(easy_data, tmp_path):
 
 def test_a_list_flag_that_is_given_twice_has_both_lists(monkeypatch):
     seen = []
-    monkeypatch.setattr("rdbp_jax.runner.run", lambda **settings: seen.append(settings["config"]))
+    monkeypatch.setattr(
+        "rdbp_jax.runner.run.run", lambda **settings: seen.append(settings["config"])
+    )
     cli.main(["--config=relu", "--config=rdbp,cbp", "--dry_run"])
     cli.main(["--dry_run"])
     assert seen == [["relu", "rdbp", "cbp"], ["rdbp"]]

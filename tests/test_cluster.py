@@ -12,7 +12,8 @@ import jax
 import pytest
 from support import ROOT, metrics_files, tiny
 
-from rdbp_jax import Method, cluster
+from rdbp_jax import Method
+from rdbp_jax.runner import slurm as cluster
 
 pytest.importorskip("submitit")
 
@@ -165,7 +166,7 @@ def test_a_failing_command_ends_with_one_line(
 ):
     slurm.replace(command, script)
     if "sleep" in script:
-        monkeypatch.setattr("rdbp_jax.slurm.ANSWER_SECONDS", 0.05)
+        monkeypatch.setattr("rdbp_jax.runner.slurm_commands.ANSWER_SECONDS", 0.05)
     with pytest.raises(ValueError, match=reason) as failure:
         submit(slurm={})
     assert "\n" not in str(failure.value) and not capfd.readouterr().err
@@ -180,7 +181,7 @@ def test_a_failing_command_ends_with_one_line(
 )
 def test_what_slurm_cannot_do_is_refused(settings, reason, submit, slurm, monkeypatch):
     # The other tests would go on compiling into this one's cache_dir.
-    monkeypatch.setattr("rdbp_jax.experiment.use_compile_cache", lambda _: None)
+    monkeypatch.setattr("rdbp_jax.runner.prepare.use_compile_cache", lambda _: None)
     with pytest.raises(ValueError, match=reason):
         submit(**settings)
     assert not slurm.calls()

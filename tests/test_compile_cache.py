@@ -6,7 +6,7 @@ import jax
 import pytest
 from jax.experimental.compilation_cache import compilation_cache
 
-from rdbp_jax.compile_cache import use_compile_cache
+from rdbp_jax.runner.compile_cache import use_compile_cache
 
 SETTINGS = (
     "jax_compilation_cache_dir",

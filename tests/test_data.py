@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import easy_images, open_dataset, tiny, write_classes
 
-from rdbp_jax.data import task_classes
+from rdbp_jax.benchmarks.continual_imagenet.class_order import task_classes
 
 
 @given(seed=st.integers(0, 2**31 - 1), classes=st.integers(2, 41), lap=st.integers(0, 500))

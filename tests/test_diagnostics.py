@@ -6,6 +6,8 @@ import pytest
 from support import PAPER, easy_images
 
 from rdbp_jax import ConvNet, Learner, kernels, reludown
+from rdbp_jax.benchmarks.continual_imagenet.scoring import labelled
+from rdbp_jax.files import read_arrays
 from rdbp_jax.learner import Context, Net
 from rdbp_jax.methods.diagnostics import (
     HISTOGRAM_EDGES,
@@ -13,8 +15,7 @@ from rdbp_jax.methods.diagnostics import (
     feature_statistics,
     preactivation_statistics,
 )
-from rdbp_jax.scoring import labelled
-from rdbp_jax.store.snapshots import read_arrays, snapshot_path, snapshot_tasks
+from rdbp_jax.workdir.snapshots import snapshot_path, snapshot_tasks
 
 pytestmark = pytest.mark.usefixtures("strict_ranks")
 

@@ -13,9 +13,10 @@ from hypothesis import strategies as st
 from support import ROOT, chunk_text, easy_images, metrics_files, saved_arrays, tiny, worst_error
 
 import rdbp_jax
-from rdbp_jax import Learner, Method, cli, recipes, scheduler
-from rdbp_jax.configs import find_config
+from rdbp_jax import Learner, Method, cli, recipes
 from rdbp_jax.kernels.general import conv_as_product, own_convolutions
+from rdbp_jax.runner import scheduler
+from rdbp_jax.runner.configs import find_config
 
 
 def test_the_worked_example_is_short_and_does_what_it_says(small_run):

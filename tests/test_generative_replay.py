@@ -7,10 +7,10 @@ import pytest
 from support import PAPER, easy_images, relative_error
 
 from rdbp_jax import kernels
+from rdbp_jax.benchmarks.continual_imagenet.scoring import labelled
 from rdbp_jax.learner import Context, Step
 from rdbp_jax.methods import GenerativeReplay
 from rdbp_jax.models import VAE
-from rdbp_jax.scoring import labelled
 
 pytestmark = pytest.mark.usefixtures("strict_ranks")
 

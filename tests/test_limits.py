@@ -5,8 +5,8 @@ import os
 import jax
 import pytest
 
-from rdbp_jax import memory
-from rdbp_jax.scheduler import Placement
+from rdbp_jax.runner import memory
+from rdbp_jax.runner.scheduler import Placement
 
 proclimits = pytest.importorskip("proclimits")
 

@@ -21,9 +21,11 @@ from support import (
     write_classes,
 )
 
-from rdbp_jax import ConvNet, Learner, Method, loop, scheduler
+from rdbp_jax import ConvNet, Learner, Method
+from rdbp_jax.core import loop
+from rdbp_jax.core.slicing import scan_groups, slice_size
 from rdbp_jax.learner import Batch, Context, mean_over_rows
-from rdbp_jax.slicing import scan_groups, slice_size
+from rdbp_jax.runner import scheduler
 
 
 def numpy_stream(images, pairs, initial, epochs, train, test):

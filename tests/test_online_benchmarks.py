@@ -14,17 +14,17 @@ from scipy import special
 from support import metrics_files, saved_arrays
 
 import rdbp_jax
-from rdbp_jax import scheduler
 from rdbp_jax.benchmarks import ChangingRegression, PermutedMNIST
 from rdbp_jax.benchmarks.changing_regression import target
-from rdbp_jax.configs import find_config
 from rdbp_jax.core.feed import DataRequest
 from rdbp_jax.core.protocols import under_protocol
 from rdbp_jax.data.mnist import read_mnist, synthetic_digits
 from rdbp_jax.kernels import Kernels
 from rdbp_jax.learner import Context
-from rdbp_jax.plan import make_grid
-from rdbp_jax.programs import ChunkProgram, Spread
+from rdbp_jax.runner import scheduler
+from rdbp_jax.runner.configs import find_config
+from rdbp_jax.runner.plan import make_grid
+from rdbp_jax.runner.programs import ChunkProgram, Spread
 
 IMAGES, LABELS = (column[:300] for column in synthetic_digits()[:2])
 SMALL = {

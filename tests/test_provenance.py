@@ -18,9 +18,9 @@ from support import ROOT, metrics_files, short, striped_images, tiny, write_clas
 
 import rdbp_jax
 from rdbp_jax import Method, recipes
-from rdbp_jax.configs import find_config
-from rdbp_jax.plan import make_grid
 from rdbp_jax.report.pooling import load
+from rdbp_jax.runner.configs import find_config
+from rdbp_jax.runner.plan import make_grid
 
 RECIPE = '''
 import optax
@@ -200,9 +200,9 @@ def test_our_own_mathematics_counts_and_our_kernels_do_not(run, tmp_path, monkey
     run("rdbp")
     with monkeypatch.context() as patch:
         patch.setattr("rdbp_jax.kernels.block.max_of_four", lambda *xs: jnp.stack(xs).max(0))
-        patch.setattr("rdbp_jax.chunks.MOST_TASKS", 3)
-        find_anew = functools.lru_cache(rdbp_jax.sweep._trace)
-        patch.setattr("rdbp_jax.sweep._built_in_trace", find_anew)
+        patch.setattr("rdbp_jax.benchmarks.continual_imagenet.chunks.MOST_TASKS", 3)
+        find_anew = functools.lru_cache(rdbp_jax.runner.groups._trace)
+        patch.setattr("rdbp_jax.runner.groups._built_in_trace", find_anew)
         assert len(run("rdbp", kernel_path="matmul")) == 3
         assert find_anew.cache_info().misses == 1
     monkeypatch.setattr("rdbp_jax.activations._ramp", lambda x: jnp.maximum(x, 0.1 * x))
@@ -253,7 +253,7 @@ def test_redo_takes_nothing_from_a_process_that_is_training(run, tmp_path):
 
 def test_a_recipe_with_no_results_yet_may_change_freely(run, mine, tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("rdbp_jax.training._train_wave", mock.Mock(side_effect=KeyboardInterrupt))
+        patch.setattr("rdbp_jax.runner.train._train_wave", mock.Mock(side_effect=KeyboardInterrupt))
         run(mine)
     edit(tmp_path, *CHANGES["a constant"])
     pd.testing.assert_frame_equal(run(mine), run(mine, workdir=tmp_path / "fresh"))
@@ -286,7 +286,8 @@ def test_a_record_does_not_depend_on_the_process_that_made_it(tmp_path):
         "    return recipes.pau(**base).chain(before=CLIP).add(sizes=Sizes())\n"
     )
     code = (
-        "from rdbp_jax import benchmarks, configs, plan, provenance\n"
+        "from rdbp_jax import benchmarks\n"
+        "from rdbp_jax.runner import configs, plan, provenance\n"
         "short = benchmarks.ContinualImageNet(width=0.25)\n"
         f"config = configs.find_config({f'{tmp_path}/mine.py:mine'!r})\n"
         "grid = plan.make_grid([config], short, [0], {}, {})\n"
@@ -303,9 +304,9 @@ def test_the_revision_is_raised_whenever_the_training_code_is_edited():
     If the edit changes what a config computes, add it to `CORRECTIONS` too.
     """
     from rdbp_jax.benchmarks import BENCHMARKS, imported
-    from rdbp_jax.digests import read_source
-    from rdbp_jax.revisions import REVISION
-    from rdbp_jax.sweep import LOOP
+    from rdbp_jax.runner.digests import read_source
+    from rdbp_jax.runner.groups import LOOP
+    from rdbp_jax.runner.revisions import REVISION
 
     benchmarks = [imported(*place) for place in BENCHMARKS.values()]
     assert (REVISION, read_source(recipes.RECIPES, LOOP, benchmarks).ours) == (

@@ -13,8 +13,8 @@ from scipy import stats
 from support import ROOT, SMALL, short
 
 from rdbp_jax import cli
+from rdbp_jax.benchmarks.continual_imagenet.report.claims import judge_claims
 from rdbp_jax.recipes import FAMILIES
-from rdbp_jax.report.claims import judge_claims
 from rdbp_jax.report.curves import score_curves
 from rdbp_jax.report.figures import diagnostic_exhibits, score_exhibits
 from rdbp_jax.report.picks import find_sweeps, picks_notes

@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import short, tiny
 
-from rdbp_jax.configs import find_config
-from rdbp_jax.plan import make_grid
-from rdbp_jax.scheduler import CHUNK_SECONDS, Placement, Scheduler
+from rdbp_jax.runner.configs import find_config
+from rdbp_jax.runner.plan import make_grid
+from rdbp_jax.runner.scheduler import CHUNK_SECONDS, Placement, Scheduler
 
 
 def runs(count):

@@ -10,9 +10,10 @@ from scipy import special
 from support import easy_images, metrics_files, saved_arrays, tiny, write_classes
 
 import rdbp_jax
-from rdbp_jax import Learner, cli, scheduler
-from rdbp_jax.data import task_classes
-from rdbp_jax.streams import STREAMS, PermutedPixels, RotatedColours
+from rdbp_jax import Learner, cli
+from rdbp_jax.benchmarks.continual_imagenet.class_order import task_classes
+from rdbp_jax.benchmarks.continual_imagenet.streams import STREAMS, PermutedPixels, RotatedColours
+from rdbp_jax.runner import scheduler
 
 IMAGES = easy_images(examples=32, noise=0.35)
 SIZES = {"epochs": 4, "batch_size": 48, "test_per_class": 20, "diagnostics": False}

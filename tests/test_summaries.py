@@ -10,7 +10,7 @@ from support import SMALL, easy_images, tiny, write_classes
 
 import rdbp_jax
 from rdbp_jax import cli
-from rdbp_jax.benchmarks.continual_imagenet.analysis import PaperAnalysis
+from rdbp_jax.benchmarks.continual_imagenet.report.analysis import PaperAnalysis
 
 SWEEP = {"lr": [1e-4, 0.1, float("inf")]}
 

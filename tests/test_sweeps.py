@@ -13,8 +13,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import FLAGS, ROOT, easy_images, metrics_files, saved_arrays, tiny, write_classes
 
-from rdbp_jax import cli, probe, scheduler
-from rdbp_jax.plan import shard_of
+from rdbp_jax import cli
+from rdbp_jax.runner import dry_run, scheduler
+from rdbp_jax.runner.plan import shard_of
 
 GRID = {"lr": [0.02, 0.05, 0.1, float("inf")], "decrease": [0.0, 0.3, 0.6]}
 
@@ -86,7 +87,9 @@ def test_five_runs_are_sharded_and_their_checkpoints_move_between_device_counts(
     small_run = functools.partial(small_run, diagnostics=batch > 1)
     small_run(tiny, seeds=5, tasks=2)
     script = f"""
-from rdbp_jax import cli, programs, scheduler
+from rdbp_jax import cli
+from rdbp_jax.runner import programs
+from rdbp_jax.runner import scheduler
 default = scheduler.Placement.for_default_device()
 scheduler.Placement.for_default_device = lambda: default._replace(batch={batch})
 compiled = programs.ChunkProgram.compiled
@@ -116,7 +119,7 @@ cli.main()
 def test_a_dry_run_lists_what_is_left_and_writes_nothing(
     small_run, easy_data, tmp_path, monkeypatch, capsys
 ):
-    monkeypatch.setattr(probe, "PROBE_SECONDS", 0)
+    monkeypatch.setattr(dry_run, "PROBE_SECONDS", 0)
     work, sweep = tmp_path / "work", {"lr": [0.1, 0.2]}
     own = f"--config={ROOT}/tests/support.py:tiny", f"--data={easy_data}", f"--workdir={work}"
     cli.main([*FLAGS, *own, "--sweep=lr=0.1,0.2", "--dry_run"])
@@ -134,7 +137,7 @@ def test_more_groups_than_stay_loaded_go_in_waves(small_run, monkeypatch):
     def styled(style=0):
         return tiny()
 
-    monkeypatch.setattr("rdbp_jax.training.KEPT_PROGRAMS", 2)
+    monkeypatch.setattr("rdbp_jax.runner.train.KEPT_PROGRAMS", 2)
     seen = []
     own = {"seeds": 1, "diagnostics": False, "callback": lambda rows: seen.extend(rows["style"])}
     small_run(styled, sweep={"style": [0, 1, 2]}, **own)

@@ -9,10 +9,11 @@ import optax
 import pytest
 from support import Tiny, easy_images, metrics_files, tiny, write_classes
 
-from rdbp_jax import Learner, memory, recorder, workers
-from rdbp_jax.data import dataset
-from rdbp_jax.store.checkpoints import Checkpoints
-from rdbp_jax.store.table import Table
+from rdbp_jax import Learner
+from rdbp_jax.benchmarks.continual_imagenet import dataset
+from rdbp_jax.runner import memory, recorder, workers
+from rdbp_jax.workdir.checkpoints import Checkpoints
+from rdbp_jax.workdir.table import Table
 
 
 def test_the_files_say_what_ran(small_run, tmp_path):

@@ -17,7 +17,7 @@ BENCHMARKS = {
     "changing_regression": ("changing_regression", "ChangingRegression"),
 }
 # The same for those that add notes, figures or claims to the report.
-ANALYSES = {"continual_imagenet": ("continual_imagenet.analysis", "PaperAnalysis")}
+ANALYSES = {"continual_imagenet": ("continual_imagenet.report.analysis", "PaperAnalysis")}
 
 
 def imported(module: str, name: str) -> Any:

@@ -1,4 +1,4 @@
-"""Images by class, and the stream of tasks over them."""
+"""Reads images by class, from whatever format the user has."""
 
 import os
 from collections.abc import Sequence
@@ -7,28 +7,21 @@ from typing import Any
 
 from rdbp_jax.data.arrays import Arrays
 from rdbp_jax.data.cache import cache_root, converted
-from rdbp_jax.data.dataset import Dataset
 from rdbp_jax.data.decoding import Decoder
 from rdbp_jax.data.dohare import DohareFolder
 from rdbp_jax.data.formats import recognise
 from rdbp_jax.data.pixels import DEFAULT_SIZE, parse_size
 from rdbp_jax.data.readers.tfds import prepared_folder
-from rdbp_jax.data.resuming import decoded_as_before
 from rdbp_jax.data.source import Source
 from rdbp_jax.data.split import choose_split
-from rdbp_jax.data.stream import ClassOrder, task_classes
 from rdbp_jax.data.synthetic import Synthetic
 
 __all__ = [
-    "ClassOrder",
     "Data",
-    "Dataset",
     "PathLike",
     "Source",
     "choose_split",
-    "decoded_as_before",
     "open_source",
-    "task_classes",
 ]
 
 PathLike = str | os.PathLike[str]

@@ -16,10 +16,10 @@ from tqdm import tqdm
 
 from rdbp_jax.data.decoding import Decoder
 from rdbp_jax.data.labels import Label, natural, ranked, rows_by_label
+from rdbp_jax.data.progress import shows_bars
 from rdbp_jax.data.readers import Job, Part, Reader
 from rdbp_jax.data.source import MOST_BYTES, MOST_CLASSES, MOST_IMAGES, Source, refuse_beyond
-from rdbp_jax.store.files import locked
-from rdbp_jax.terminal import shows_bars
+from rdbp_jax.files import locked
 
 LAYOUT = 2  # Raise it when a reader's output changes, and every source is converted again.
 INDEX = "index.json"

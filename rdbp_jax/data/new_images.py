@@ -9,7 +9,7 @@ import numpy as np
 from rdbp_jax.data.decoding import Decoder
 from rdbp_jax.data.pixels import as_pixels, channels_last, fit
 from rdbp_jax.data.scale import Scale
-from rdbp_jax.store.layout import SCALE
+from rdbp_jax.files import SCALE
 
 
 def as_inputs(images: Any, image_shape: tuple[int, ...], own_scale: Scale | None) -> np.ndarray:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from rdbp_jax.core.slicing import scan_groups, slice_size
 from rdbp_jax.errors import require_non_negative, require_positive
 from rdbp_jax.learner import (
     HEAD,
@@ -20,7 +21,6 @@ from rdbp_jax.learner import (
     mean_over_rows,
 )
 from rdbp_jax.methods.units import chain_of
-from rdbp_jax.slicing import scan_groups, slice_size
 
 
 class Teacher(NamedTuple):

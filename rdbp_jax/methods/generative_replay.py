@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import optax
 
 from rdbp_jax.benchmarks import ContinualImageNet
+from rdbp_jax.benchmarks.continual_imagenet.streams import Stream
+from rdbp_jax.core.slicing import scan_groups, slice_size
 from rdbp_jax.errors import require_non_negative, require_share
 from rdbp_jax.learner import Batch, Context, Method, Metrics, Net, Params, Step
 from rdbp_jax.models.vae import VAE
-from rdbp_jax.slicing import scan_groups, slice_size
-from rdbp_jax.streams import Stream
 
 SHOWN_SAMPLES = 8
 

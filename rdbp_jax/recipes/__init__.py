@@ -3,7 +3,7 @@
 The first line of each docstring is shown by ``--help``.
 """
 
-from rdbp_jax.extending import Recipe
+from rdbp_jax.core.recipe import Recipe
 from rdbp_jax.recipes.baselines import (
     crelu,
     ewc,

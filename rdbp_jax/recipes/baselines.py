@@ -7,8 +7,8 @@ import jax
 import optax
 
 from rdbp_jax import activations, transforms
+from rdbp_jax.core.recipe import current_benchmark, extends
 from rdbp_jax.errors import require_non_negative
-from rdbp_jax.extending import current_benchmark, extends
 from rdbp_jax.learner import Learner, Params
 from rdbp_jax.methods import ElasticWeights, ReDo, Replay, SelfNormalisedResets
 from rdbp_jax.models import MLP

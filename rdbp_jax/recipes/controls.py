@@ -5,8 +5,8 @@ from typing import Any
 import optax
 
 from rdbp_jax import transforms
+from rdbp_jax.core.recipe import current_benchmark, extends
 from rdbp_jax.errors import require_non_negative, require_positive
-from rdbp_jax.extending import current_benchmark, extends
 from rdbp_jax.learner import Learner
 from rdbp_jax.recipes.paper import rdbp, reludown
 

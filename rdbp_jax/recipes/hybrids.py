@@ -4,8 +4,8 @@ import inspect
 from typing import Any
 
 from rdbp_jax.activations import NonDecreasing, leaky_reludown
+from rdbp_jax.core.recipe import Recipe, extends
 from rdbp_jax.errors import require_share
-from rdbp_jax.extending import Recipe, extends
 from rdbp_jax.learner import Learner
 from rdbp_jax.methods import Distillation
 from rdbp_jax.recipes.baselines import replay

@@ -9,8 +9,8 @@ import optax
 
 from rdbp_jax import activations, transforms
 from rdbp_jax.activations import PAPER_HINGE
+from rdbp_jax.core.recipe import current_benchmark, extends
 from rdbp_jax.errors import require_non_negative, require_share, unknown_name
-from rdbp_jax.extending import current_benchmark, extends
 from rdbp_jax.learner import Learner
 from rdbp_jax.methods import ContinualBackprop, FreshNetwork, GenerativeReplay
 from rdbp_jax.models import PAU

@@ -3,14 +3,14 @@
 import shlex
 from pathlib import Path
 
+from rdbp_jax.files import replacing
 from rdbp_jax.report.cautions import cautions
 from rdbp_jax.report.curves import score_curves
 from rdbp_jax.report.picks import choose_baseline, few_enough, find_sweeps, picks_notes
 from rdbp_jax.report.results import Results
 from rdbp_jax.report.summary import caption, for_people, summarise
-from rdbp_jax.store.files import replacing
-from rdbp_jax.store.layout import PLOT
-from rdbp_jax.store.workdir import workdir_lock
+from rdbp_jax.workdir.layout import PLOT
+from rdbp_jax.workdir.manifest import workdir_lock
 
 
 def closing_words(results: Results, workdir: Path) -> str:

@@ -7,9 +7,9 @@ from typing import Any
 
 from rdbp_jax.report.results import Request, Results, read_results
 from rdbp_jax.report.runs import SavedRun
-from rdbp_jax.store.computations import Computation
-from rdbp_jax.store.layout import SINGLE_TASK, metrics_file, run_folders
-from rdbp_jax.store.workdir import computations, conditions, differing_conditions, read_manifest
+from rdbp_jax.workdir.computations import Computation
+from rdbp_jax.workdir.layout import SINGLE_TASK, metrics_file, run_folders
+from rdbp_jax.workdir.manifest import computations, conditions, differing_conditions, read_manifest
 
 Marks = dict[tuple[Path, str], tuple[str, ...]]  # By workdir and config.
 

@@ -13,9 +13,9 @@ import pandas as pd
 from rdbp_jax.core.scores import Score
 from rdbp_jax.report.analysis import Analysis, analysis_of
 from rdbp_jax.report.runs import SavedRun, read_run, system_name
-from rdbp_jax.store.layout import place_of
-from rdbp_jax.store.migration import FIRST_BENCHMARK
-from rdbp_jax.store.workdir import Manifest, computations, scores_of
+from rdbp_jax.workdir.layout import place_of
+from rdbp_jax.workdir.manifest import Manifest, computations, scores_of
+from rdbp_jax.workdir.migration import FIRST_BENCHMARK
 
 
 class Request(NamedTuple):

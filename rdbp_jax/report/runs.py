@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rdbp_jax.store.computations import Computation
-from rdbp_jax.store.layout import TIMING, metrics_file, place_of
-from rdbp_jax.store.snapshots import read_arrays, snapshot_path, snapshot_tasks
-from rdbp_jax.store.table import Row, require_columns, require_every_task, unreadable
+from rdbp_jax.files import read_arrays
+from rdbp_jax.workdir.computations import Computation
+from rdbp_jax.workdir.layout import TIMING, metrics_file, place_of
+from rdbp_jax.workdir.snapshots import snapshot_path, snapshot_tasks
+from rdbp_jax.workdir.table import Row, require_columns, require_every_task, unreadable
 
 
 @dataclasses.dataclass(frozen=True)

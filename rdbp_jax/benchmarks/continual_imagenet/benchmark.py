@@ -13,19 +13,24 @@ import numpy as np
 import optax
 from jax.typing import ArrayLike
 
+from rdbp_jax.benchmarks.continual_imagenet.chunks import Layout, TaskData
+from rdbp_jax.benchmarks.continual_imagenet.class_order import task_classes
 from rdbp_jax.benchmarks.continual_imagenet.feed import ClassFeed, open_dataset
+from rdbp_jax.benchmarks.continual_imagenet.scoring import labelled, score
 from rdbp_jax.benchmarks.continual_imagenet.sizes import PROTOCOLS, scores_of
+from rdbp_jax.benchmarks.continual_imagenet.streams import (
+    PAPER_STREAM,
+    Stream,
+    stream_kind,
+    stream_on,
+)
 from rdbp_jax.benchmarks.continual_imagenet.trained import TrainedClassifier
-from rdbp_jax.chunks import Layout, TaskData
 from rdbp_jax.core.benchmark import Benchmark, Defaults, not_a_size
 from rdbp_jax.core.feed import Chunk, DataRequest, Feed
 from rdbp_jax.core.scores import Score
-from rdbp_jax.data import task_classes
 from rdbp_jax.errors import whole_number
 from rdbp_jax.learner import HEAD, Batch, Context, Learner, Metrics, Net
 from rdbp_jax.models import ConvNet
-from rdbp_jax.scoring import labelled, score
-from rdbp_jax.streams import PAPER_STREAM, Stream, stream_kind, stream_on
 
 MASKED_LOGIT = -1e9  # Finite, since logits that are not mark a run as diverged.
 # These stay out of a workdir's identity while they have their defaults.

@@ -6,13 +6,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from rdbp_jax.benchmarks.continual_imagenet.chunks import Layout
+from rdbp_jax.benchmarks.continual_imagenet.class_order import ClassOrder
+from rdbp_jax.benchmarks.continual_imagenet.dataset import Dataset
+from rdbp_jax.benchmarks.continual_imagenet.resuming import decoded_as_before
 from rdbp_jax.benchmarks.continual_imagenet.sizes import ALL_CLASSES
-from rdbp_jax.chunks import Layout
+from rdbp_jax.benchmarks.continual_imagenet.streams import PAPER_STREAM, stream_on
 from rdbp_jax.core.feed import DataRequest, Feed
-from rdbp_jax.data import ClassOrder, Dataset, choose_split, decoded_as_before, open_source
+from rdbp_jax.data import choose_split, open_source
 from rdbp_jax.errors import require_positive
-from rdbp_jax.store.layout import EXAMPLES, SCALE
-from rdbp_jax.streams import PAPER_STREAM, stream_on
+from rdbp_jax.files import EXAMPLES, SCALE
 
 if TYPE_CHECKING:
     from rdbp_jax.benchmarks.continual_imagenet.benchmark import ContinualImageNet

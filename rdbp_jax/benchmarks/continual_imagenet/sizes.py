@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from rdbp_jax.benchmarks.continual_imagenet.streams import Stream
 from rdbp_jax.core.scores import Score
-from rdbp_jax.streams import Stream
 
 ALL_CLASSES = "task_classes"  # A further column, where a task has more than two classes.
 

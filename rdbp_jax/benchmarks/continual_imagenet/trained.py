@@ -8,14 +8,13 @@ import jax
 import numpy as np
 
 from rdbp_jax.benchmarks.continual_imagenet.sizes import ALL_CLASSES
+from rdbp_jax.benchmarks.continual_imagenet.streams import Stream
 from rdbp_jax.core.trained import TrainedRun
 from rdbp_jax.data import PathLike
 from rdbp_jax.data.new_images import as_inputs
 from rdbp_jax.data.scale import Scale
+from rdbp_jax.files import SCALE, read_arrays
 from rdbp_jax.learner import HEAD, Params
-from rdbp_jax.store.layout import SCALE
-from rdbp_jax.store.snapshots import read_arrays
-from rdbp_jax.streams import Stream
 
 Images = np.ndarray | jax.Array | Sequence[PathLike]
 

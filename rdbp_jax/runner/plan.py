@@ -1,0 +1,146 @@
+"""Expands configs, swept values and seeds into runs, and checks them before anything compiles."""
+
+import dataclasses
+import itertools
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rdbp_jax.core.benchmark import Benchmark
+from rdbp_jax.core.loop import Carry
+from rdbp_jax.errors import unknown_name
+from rdbp_jax.runner.configs import Config, Value
+from rdbp_jax.runner.groups import Columns, Group, Traces, first_carry, source_of
+
+MOST_RUNS = 20_000
+
+Swept = tuple[tuple[str, Value], ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    """One seed of one cell of the grid."""
+
+    group: Group
+    swept: Swept
+    seed: int
+
+    @property
+    def config(self) -> str:
+        return self.group.config.name
+
+    @property
+    def columns(self) -> Columns:
+        return self.group.columns(self.seed, dict(self.swept))
+
+    def first_carry(self) -> Carry:
+        return first_carry(self.group, self.columns)
+
+
+@dataclasses.dataclass(frozen=True)
+class Grid:
+    cells: list[tuple[Config, Swept]]
+    seeds: Sequence[int]
+    settings: dict[str, Value]  # The --set values, in their parameters' types.
+    parameters: dict[str, dict[str, Value]]  # By config, before any sweep.
+
+    def runs(
+        self, benchmark: Benchmark, diagnostics: bool = True, supplies_defaults: bool = True
+    ) -> list[Run]:
+        """Each recipe sees each cell's values as plain numbers once, and can refuse them."""
+        runs: list[Run] = []
+        sources = {config: source_of(config, benchmark) for config in dict(self.cells)}
+        traces: Traces = {}
+        checked: set[tuple[Config, tuple[str, Value]]] = set()
+        for config, swept in self.cells:
+            values = self.parameters[config.name] | dict(swept)
+            code = sources[config].user, sources[config].ours
+            group = Group(
+                config,
+                tuple(values.items()),
+                (),
+                benchmark,
+                diagnostics,
+                code,
+                "",
+                supplies_defaults,
+            )
+            group.context(group.any_columns())
+            # Building the model takes longer, so it is done for each value and not each cell.
+            if not swept or not checked.issuperset((config, item) for item in swept):
+                group.check()
+                checked.update((config, item) for item in swept)
+            floats = [name for name, value in swept if isinstance(value, float)]
+            group = group.tracing(floats, traces)
+            runs += (Run(group, swept, seed) for seed in self.seeds)
+        return runs
+
+
+def make_grid(
+    configs: Sequence[Config],
+    benchmark: Benchmark,
+    seeds: Sequence[int],
+    settings: Mapping[str, Any],
+    sweep: Mapping[str, Sequence[Any]],
+) -> Grid:
+    _check_names(configs, settings, sweep)
+    if taken := [name for name in sweep if name in reserved_columns(benchmark)]:
+        raise ValueError(f"{taken[0]} is a column of the results: rename the parameter to sweep it")
+    cells = sum(math.prod(len(sweep[k]) for k in sweep.keys() & c.defaults) for c in configs)
+    if cells * len(seeds) > MOST_RUNS:
+        raise ValueError(
+            f"that is {cells * len(seeds):,} runs, and one command takes at most {MOST_RUNS:,}: "
+            "give fewer seeds or values now, and add the others with a later command"
+        )
+    grid = Grid([], seeds, {}, {})
+    for config in configs:
+        given: dict[str, Any] = {
+            k: config.convert(k, v) for k, v in settings.items() if k in config.defaults
+        }
+        values = config.values_under(benchmark, given.get("optimizer")) | given
+        grid.settings.update(given)
+        grid.parameters[config.name] = values
+        axes = [
+            list(dict.fromkeys((name, config.convert(name, value)) for value in sweep[name]))
+            for name in sorted(sweep.keys() & values.keys())
+        ]
+        grid.cells.extend((config, swept) for swept in itertools.product(*axes))
+    return grid
+
+
+def reserved_columns(benchmark: Benchmark) -> list[str]:
+    """Those that every ``metrics.csv`` of the benchmark has, in their order."""
+    scores = (score.name for score in benchmark.scores)
+    return ["config", "seed", "task", *benchmark.task_columns, *scores, "train_loss", "diverged"]
+
+
+def parse_shard(shard: str | None) -> tuple[int, int]:
+    found = re.fullmatch(r"([0-9]+)/([0-9]+)", "0/1" if shard is None else str(shard))
+    if not found or not int(found[1]) < int(found[2]):
+        raise ValueError(f"shard must be i/n with i from 0 to n - 1, as in 0/3, but is {shard}")
+    return int(found[1]), int(found[2])
+
+
+def shard_of(runs: list[Run], index: int, count: int) -> list[Run]:
+    """Neighbours stay together, since they can share a compilation and a batch."""
+    return runs[-(-index * len(runs) // count) : -(-(index + 1) * len(runs) // count)]
+
+
+def _check_names(
+    configs: Sequence[Config], settings: Mapping[str, Any], sweep: Mapping[str, Sequence[Any]]
+) -> None:
+    names = [config.name for config in configs]
+    if not names:
+        raise ValueError("no config is given: name one, such as rdbp")
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise ValueError(f"config {repeated[0]!r} is given twice: name it once")
+    known = {name: None for config in configs for name in config.defaults}
+    for name in [*settings, *sweep]:
+        if name not in known:
+            raise unknown_name(f"{'/'.join(names)} parameter", name, known)
+    for name, values in sweep.items():
+        if name in settings:
+            raise ValueError(f"{name} is both set and swept: keep one of the two")
+        if isinstance(values, str) or not hasattr(values, "__len__") or len(values) == 0:
+            raise ValueError(f"the sweep of {name} needs a list of values, but has {values!r}")
