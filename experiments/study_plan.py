@@ -34,6 +34,7 @@ GRIDS: dict[str, tuple[str, tuple[float, ...]]] = {
     "l2_init": ("pull", PENALTIES),
     "ewc": ("ewc_strength", (0.004, 0.02, 0.1)),
     "crelu": ("lr", STEPS),
+    "linear": ("lr", (1e-4, 1e-3, 1e-2)),
     "upgd": ("lr", (0.03, 0.1, 0.3)),
     "shrink_perturb": ("noise", (1e-5, 1e-4, 1e-3)),
     "redo": ("threshold", (0.0, 0.03, 0.1)),

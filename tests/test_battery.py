@@ -27,6 +27,7 @@ ACTIVE = {
     "snr": {"every_tasks": 1},
     "upgd": {"lr": 0.2},
     "crelu": {"lr": 0.01},
+    "linear": {"lr": 1e-4},  # At its default the loss is 0 at once, whatever the step size.
     "control_frozen": {"frozen_from": 4},
 }
 # The values at which a recipe becomes a simpler one.

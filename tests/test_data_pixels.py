@@ -9,7 +9,7 @@ from forms import png, put, rows
 from PIL import Image, ImageOps
 from support import open_dataset, write_classes
 
-from rdbp_jax import data as data_package
+from rdbp_jax.benchmarks.continual_imagenet.resuming import decoded_as_before
 from rdbp_jax.data import open_source
 from rdbp_jax.data.new_images import as_inputs
 from rdbp_jax.data.scale import Scale
@@ -172,7 +172,7 @@ def test_large_jpegs_are_reduced_unless_a_workdir_has_them_in_full(tmp_path):
         ([old], old, [True, False]),
     ]:
         asked.clear()
-        dataset = data_package.decoded_as_before(opened, earlier)
+        dataset = decoded_as_before(opened, earlier)
         assert (dataset.record["fingerprint"], asked) == (expected["fingerprint"], openings)
         new = as_inputs(files[:1], (32, 32, 3), dataset.scale)
         np.testing.assert_array_equal(new, dataset.train(0))

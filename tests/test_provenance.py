@@ -310,8 +310,8 @@ def test_the_revision_is_raised_whenever_the_training_code_is_edited():
 
     benchmarks = [imported(*place) for place in BENCHMARKS.values()]
     assert (REVISION, read_source(recipes.RECIPES, LOOP, benchmarks).ours) == (
-        2,
-        "b29554eb923bb9b2",
+        3,
+        "606225e5550229b6",
     )
 
 
