@@ -9,33 +9,52 @@ if TYPE_CHECKING:
     from rdbp_jax.core.recipe import current_benchmark, extends
     from rdbp_jax.core.scores import Score
     from rdbp_jax.learner import Batch, LazyBatch, Learner, Method
-    from rdbp_jax.models import MLP, ConvNet
+    from rdbp_jax.models import MLP, ConvNet, ResNet
     from rdbp_jax.report.build import write_report
+    from rdbp_jax.resets import (
+        Axis,
+        Units,
+        continual_backprop,
+        diagnose,
+        find_units,
+        redo,
+        snr,
+        with_features,
+    )
     from rdbp_jax.runner.load import load
     from rdbp_jax.runner.run import run
     from rdbp_jax.transforms import dbp, l2_init, set_task, shrink_perturb, upgd
 
 __all__ = [
     "MLP",
+    "Axis",
     "Batch",
     "Benchmark",
     "ConvNet",
     "LazyBatch",
     "Learner",
     "Method",
+    "ResNet",
     "Score",
+    "Units",
+    "continual_backprop",
     "crelu",
     "current_benchmark",
     "dbp",
+    "diagnose",
     "extends",
+    "find_units",
     "l2_init",
     "load",
+    "redo",
     "reludown",
     "reludown_mirrored",
     "run",
     "set_task",
     "shrink_perturb",
+    "snr",
     "upgd",
+    "with_features",
     "write_report",
 ]
 
@@ -46,6 +65,15 @@ _MODULES = {
     "ConvNet": "models",
     "LazyBatch": "learner",
     "MLP": "models",
+    "ResNet": "models",
+    "Axis": "resets",
+    "Units": "resets",
+    "continual_backprop": "resets",
+    "diagnose": "resets",
+    "find_units": "resets",
+    "redo": "resets",
+    "snr": "resets",
+    "with_features": "resets",
     "Score": "core.scores",
     "current_benchmark": "core.recipe",
     "Learner": "learner",

@@ -1,5 +1,7 @@
 """One block of the network (convolution, activation, 2x2 max pooling) on any kernel path."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 
@@ -15,7 +17,7 @@ from rdbp_jax.kernels.pooling import (
     pooled_size,
     winner,
 )
-from rdbp_jax.kernels.settings import Kernels, at_precision, default_path, using
+from rdbp_jax.kernels.settings import Kernels, at_precision, default_path, defined_as, using
 
 FEW_CHANNELS = 4
 
@@ -51,7 +53,8 @@ def conv_pool(
         pooled = activated(arrange(pick(winner(*map(activated, values)), values)))
     else:
         pooled = arrange(max_of_four(*map(activated, values)))
-    return fence(pooled).transpose(to_nhwc)
+    plain = functools.partial(reference.conv_pool, x, kernel, bias, activation, pool_first=False)
+    return defined_as(fence(pooled).transpose(to_nhwc), plain)
 
 
 def preactivations(

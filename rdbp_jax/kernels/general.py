@@ -1,6 +1,7 @@
 """Any convolution as a matrix product, for models that are built from ``nn.Conv``."""
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,7 +12,7 @@ import jax.numpy as jnp
 
 from rdbp_jax.kernels.patches import product
 from rdbp_jax.kernels.pooling import fence
-from rdbp_jax.kernels.settings import at_precision, using
+from rdbp_jax.kernels.settings import at_precision, defined_as, using
 
 
 def own_convolutions() -> contextlib.AbstractContextManager[None]:
@@ -31,7 +32,9 @@ def _convolve(x: jax.Array, kernel: jax.Array, *args: Any, **options: Any) -> ja
     as_product = jax.default_backend() == "cpu" and not using.value.by_definition
     convolve: Any = conv_as_product if as_product else jax.lax.conv_general_dilated
     with at_precision(x, kernel) as operands:
-        return convolve(*operands, *args, **options).astype(x.dtype)
+        outputs = convolve(*operands, *args, **options).astype(x.dtype)
+    plain = functools.partial(jax.lax.conv_general_dilated, x, kernel, *args, **options)
+    return defined_as(outputs, plain) if as_product else outputs
 
 
 def conv_as_product(

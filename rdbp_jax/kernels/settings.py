@@ -1,15 +1,17 @@
 """Which path convolutions take, and at what precision."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.ad_checkpoint import checkpoint_name
 
 from rdbp_jax.errors import unknown_name
 
 PATHS = ("winograd", "matmul", "patches", "reference")
+DEFINITION = "rdbp_jax: the second choice defines the first"
 PRECISIONS = ("float32", "tf32", "bfloat16")
 
 
@@ -22,6 +24,8 @@ class Kernels(NamedTuple):
     # Write each operation as its textbook definition, whatever the device and the model ask for.
     # Such a program is traced to tell what a config computes, and is never run.
     by_definition: bool = False
+    # Trace that definition beside each fast form, so that `find_units` can read the program.
+    with_definition: bool = False
 
     def checked(self) -> "Kernels":
         if self.path not in (None, *PATHS):
@@ -41,6 +45,14 @@ class Kernels(NamedTuple):
 
 # `with using(Kernels(...))` holds for whatever is traced inside, and is part of jit's cache key.
 using = jax.make_user_context(Kernels())
+
+
+def defined_as(fast: jax.Array, definition: Callable[[], jax.Array]) -> jax.Array:
+    """``fast``. A trace that asks for it also gets the plain form, which is never computed."""
+    if not using.value.with_definition or using.value.by_definition:
+        return fast
+    plain = definition().astype(fast.dtype)
+    return checkpoint_name(jax.lax.select_n(False, fast, plain), DEFINITION)
 
 
 def default_path() -> str:

@@ -40,7 +40,7 @@ def dbp(
     Args:
       layers: parameter-path prefixes from the input to the head. A tuple of prefixes shares one
         depth. A prefix matches whole path parts, with or without a leading ``params``, and the
-        longest match wins.
+        longest match wins. What `rdbp_jax.find_units` returns can stand for this list.
       decrease: ``f``. Layer ``l`` anneals to ``1 - l f``.
       speed: ``a``, at least 1. Larger anneals sooner.
       steps_per_task: the number of updates in a task, or ``None`` if you call `set_task`.
@@ -58,6 +58,7 @@ def dbp(
     >>> float(updates["body"]), float(updates["head"])
     (0.75, 1.0)
     """
+    layers = getattr(layers, "layers", layers)
     depths = depths_from_head(layers)
     refuse_schedules("give the schedule as shape", decrease=decrease, speed=speed)
     _check(len(layers), decrease if floors is None else None, speed, steps_per_task, floors)

@@ -20,9 +20,14 @@ class NoiseState(NamedTuple):
     def from_seed(cls, seed: ArrayLike) -> "NoiseState":
         return cls(jax.random.key_data(jax.random.key(seed, impl=GENERATOR)))
 
+    def split(self) -> tuple[jax.Array, "NoiseState"]:
+        """A key, and the state for the next one."""
+        now, later = jax.random.split(jax.random.wrap_key_data(self.key, impl=GENERATOR))
+        return now, NoiseState(jax.random.key_data(later))
+
     def add_to(self, tree: Any, std: ArrayLike) -> tuple[Any, "NoiseState"]:
         """``tree`` plus noise, and the state for the next draw."""
-        now, later = jax.random.split(jax.random.wrap_key_data(self.key, impl=GENERATOR))
+        now, later = self.split()
         leaves, structure = jax.tree.flatten(tree)
         ends = list(itertools.accumulate(leaf.size for leaf in leaves))
         # One draw for all the leaves: `optax.add_noise` starts the generator's loop for each.
@@ -31,7 +36,7 @@ class NoiseState(NamedTuple):
         noisy = [
             x + z.reshape(x.shape).astype(x.dtype) for x, z in zip(leaves, parts, strict=False)
         ]
-        return jax.tree.unflatten(structure, noisy), NoiseState(jax.random.key_data(later))
+        return jax.tree.unflatten(structure, noisy), later
 
 
 def set_noise_key(opt_state: optax.OptState, key: jax.Array) -> optax.OptState:

@@ -1,0 +1,1 @@
+"""Reads a network's structure off its traced program."""
