@@ -8,9 +8,10 @@ import jax
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
-from support import SHARED, SMALL, easy_images, write_classes
+from support import SHARED, SMALL, easy_images, tiny, write_classes
 
 import rdbp_jax
+from rdbp_jax.runner import groups
 
 # The suite mostly waits for the compiler, and its programs are too small to repay tuning.
 QUICK_COMPILING = (
@@ -47,6 +48,22 @@ def private_caches(tmp_path_factory):
 def blank_closing_plot():
     """Hundreds of runs would each draw it. Those in a process of their own still do."""
     with mock.patch("rdbp_jax.report.closing.score_curves", lambda *_: Figure(figsize=(0.1, 0.1))):
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_repeated_waiting():
+    """No test cuts the power, and `tiny` reads nothing that its source does not show."""
+    trace_of = groups._trace_of
+    remembered = functools.cache(trace_of)
+
+    def quick_trace_of(group):
+        return (remembered if group.config.recipe is tiny else trace_of)(group)
+
+    with (
+        mock.patch("os.fsync", lambda _: None),
+        mock.patch.object(groups, "_trace_of", quick_trace_of),
+    ):
         yield
 
 

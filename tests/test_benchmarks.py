@@ -251,6 +251,11 @@ class Plain(nn.Module):
         return nn.Dense(4)(nn.relu(nn.Dense(8)(x)))
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Unsized(Turning):
+    noise: float
+
+
 def changed(**members):
     return type("Changed", (Turning,), members)
 
@@ -270,6 +275,7 @@ def changed(**members):
         ({"image_size": 8}, "--image_size does not apply"),
         ({"benchmark": "changing_regression", "data": "."}, "makes its own data"),
         ({"benchmark": changed(batch_size=5)}, "batch_size of Changed is not a field"),
+        ({"benchmark": Unsized}, "noise of Unsized has no default"),
         ({"benchmark": changed(load=lambda *_: [1])}, "must return a dict of arrays"),
         ({"benchmark": changed(load=lambda *_: {"x": [np.nan]})}, "'x' holds NaN"),
         ({"benchmark": changed(training_data=lambda *_: (1, 2))}, r"return Batch\(inputs"),

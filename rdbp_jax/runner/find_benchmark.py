@@ -27,6 +27,8 @@ def find_benchmark(given: Any) -> type[Benchmark]:
     kind = type(given) if isinstance(given, Benchmark) else given
     if not _is_benchmark(kind):
         raise ValueError(f"{given!r} is no benchmark: write a subclass of rdbp_jax.Benchmark")
+    if bare := [f.name for f in dataclasses.fields(kind) if not hasattr(kind, f.name)]:
+        raise ValueError(f"{bare[0]} of {kind.__name__} has no default: give it a plain value")
     # Otherwise the parent's value would be used, without a word.
     if lost := [f.name for f in dataclasses.fields(kind) if _is_hidden(kind, f)]:
         raise ValueError(
@@ -53,4 +55,4 @@ def _is_benchmark(value: Any) -> bool:
 
 
 def _is_hidden(kind: type[Benchmark], field: dataclasses.Field[Any]) -> bool:
-    return getattr(kind, field.name, field.default) is not field.default
+    return getattr(kind, field.name) is not field.default

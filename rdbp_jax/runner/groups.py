@@ -46,17 +46,19 @@ class Group:
     traced: tuple[str, ...]
     benchmark: Benchmark = dataclasses.field(compare=False)
     diagnostics: bool
-    code: tuple[str, ...] = ()
+    source: Source = dataclasses.field(compare=False)
     trace: str = ""
     # Release 0.2.0 gave a recipe that another one calls none of the protocol's values.
     supplies_defaults: bool = True
     # A longer run reuses the compilation. If the count of tasks matters, it shows in the trace.
     sizes: tuple[Any, ...] = dataclasses.field(init=False)
+    code: tuple[str, str] = dataclasses.field(init=False)
 
     def __post_init__(self) -> None:
         fields = (f.name for f in dataclasses.fields(self.benchmark) if f.name != "tasks")
         sizes = type(self.benchmark), *(getattr(self.benchmark, name) for name in fields)
         object.__setattr__(self, "sizes", sizes)
+        object.__setattr__(self, "code", (self.source.user, self.source.ours))
 
     def context(self, columns: Columns) -> Context:
         """Calls the recipe. Inside ``vmap``, each swept float reaches it as a traced value."""

@@ -55,14 +55,13 @@ class Grid:
         checked: set[tuple[Config, tuple[str, Value]]] = set()
         for config, swept in self.cells:
             values = self.parameters[config.name] | dict(swept)
-            code = sources[config].user, sources[config].ours
             group = Group(
                 config,
                 tuple(values.items()),
                 (),
                 benchmark,
                 diagnostics,
-                code,
+                sources[config],
                 "",
                 supplies_defaults,
             )

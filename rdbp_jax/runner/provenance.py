@@ -12,7 +12,7 @@ import jax
 import optax
 
 from rdbp_jax.errors import USER_PACKAGE
-from rdbp_jax.runner.groups import Group, source_of, weight_count
+from rdbp_jax.runner.groups import Group, weight_count
 from rdbp_jax.runner.plan import Grid, Run
 from rdbp_jax.runner.revisions import REVISION, SUPPLIED, corrections
 from rdbp_jax.workdir.computations import Computation, Variant
@@ -25,7 +25,7 @@ NOTEBOOK_CELLS = "cells.py"
 def describe(runs: Sequence[Run], parameters: dict[str, Any]) -> Computation:
     """What these runs, all of one config, compute."""
     group = runs[0].group
-    config, source = group.config, source_of(group.config, group.benchmark)
+    config, source = group.config, group.source
     parts = {*source.our_names, *[SUPPLIED] * (not config.built_in and group.takes_defaults())}
     variants = {(run.group, *dict(run.swept)): run for run in runs}.values()
     return Computation(
@@ -68,7 +68,7 @@ def with_saved_cells(now: Computation, was: Computation, like: Group, workdir: P
 
 def recipe_files(group: Group) -> dict[str, bytes]:
     """The user's files that the run reaches, by the paths that they are imported by."""
-    texts = source_of(group.config, group.benchmark).texts
+    texts = group.source.texts
     beside = map(_imported_beside, (group.config.recipe, type(group.benchmark)))
     files = {Path(file).resolve() for file in itertools.chain(texts, *beside)}
     roots, copies = [Path(folder).resolve() for folder in sys.path], dict[str, bytes]()

@@ -12,6 +12,7 @@ import functools
 import hashlib
 import sys
 import sysconfig
+import typing
 from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePath
 from types import FunctionType, MethodType, ModuleType, SimpleNamespace
@@ -26,7 +27,7 @@ USER, OURS, LIBRARY = "user", "ours", "library"
 PACKAGE = Path(__file__).parents[2]
 # The parts of the package that define what is computed. The kernels only decide how fast.
 MATHEMATICS = {"activations", "benchmarks", "core", "learner", "methods", "models", "recipes"}
-MATHEMATICS |= {"transforms"}
+MATHEMATICS |= {"resets", "transforms"}
 PLAIN = (type(None), bool, int, float, complex, str, bytes, range, PurePath, enum.Enum, np.dtype)
 ADDED_BY_FLAX = ("name", "parent", "scope")
 
@@ -75,6 +76,8 @@ class _Walk:
 
     def visit(self, value: Any, owner: str, names: tuple[str, ...] = ()) -> None:
         """``names`` are those that the referring code uses, and so may look up in a module."""
+        if typing.get_origin(value):  # An alias such as ArrayLike changes with its library.
+            return
         note = self.facts[owner].append
         if isinstance(value, np.ndarray | np.generic | jax.Array):
             note(None if isinstance(value, jax.core.Tracer) else array_digest(value))
