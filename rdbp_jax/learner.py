@@ -7,9 +7,10 @@ outputs. On Continual ImageNet those are NHWC images and two logits.
   stored.
 - If it has a field ``classes``, that is set to the number of outputs that the benchmark needs.
 - It may list its top-level groups from the input to the head, as ``layer_names``.
-- Each hidden layer, a submodule with the layer's name, may sow one value in each of these
-  collections: ``features`` (its output, units last), ``preactivations`` (the activation's input)
-  and ``activation_curves`` (a row of inputs above a row of the activation's outputs).
+- Its hidden units are read off its trace. It may also name them itself, for the diagnostics and for
+  ``step.features``. Each hidden layer, a submodule with the layer's name, then sows one value in
+  each of these collections: ``features`` (its output, units last), ``preactivations`` (the
+  activation's input) and ``activation_curves`` (a row of inputs above a row of its outputs).
 - It may keep other collections, such as ``batch_stats``, and draw random numbers, as dropout does.
   It must then take one of `MODE_FLAGS`, in ``__call__`` or as a field: scoring allows neither.
 - It may have a ``slice_size``. The loop then works through a batch that many images at a time,
@@ -18,10 +19,11 @@ outputs. On Continual ImageNet those are NHWC images and two logits.
 """
 
 import dataclasses
+import functools
 import inspect
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
 import flax.linen as nn
 import jax
@@ -33,6 +35,7 @@ from jax.typing import ArrayLike
 from rdbp_jax.errors import unknown_name
 from rdbp_jax.kernels.general import own_convolutions
 from rdbp_jax.models import ConvNet
+from rdbp_jax.resets import Features, FoundUnits, find_units, with_features
 
 if TYPE_CHECKING:
     from rdbp_jax.core.benchmark import Benchmark
@@ -107,6 +110,7 @@ class Step(NamedTuple):
     logits: jax.Array
     features: dict[str, jax.Array]
     grads: Params | None
+    unit_features: Any = None  # Those of `Context.units`, if any method `reads_units`.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -126,6 +130,11 @@ class Context:
     def image_shape(self) -> tuple[int, ...]:
         """The shape of one input."""
         return self.benchmark.input_shape
+
+    @property
+    def units(self) -> FoundUnits:
+        """The model's hidden units, as `rdbp_jax.find_units` gives them."""
+        return self.learner.units(self.benchmark.input_shape)
 
     @property
     def rows_per_task(self) -> int:
@@ -178,6 +187,8 @@ class Method:
     A task is: the benchmark's own start, `start_task`, the minibatches, scoring, `end_task`.
     Hooks are traced, never see test data, and must keep the shapes that `init` gave the state.
     """
+
+    reads_units: ClassVar[bool] = False  # Whether it needs `Step.unit_features`.
 
     def init(self, net: Net, ctx: Context) -> Any:
         """The method's state, as a tree of arrays."""
@@ -290,13 +301,36 @@ class Learner:
         """Of one input's outputs."""
         return jax.eval_shape(lambda: self._drawn(jax.random.key(0), input_shape)[0]).shape[1:]
 
-    def layer_names(self, input_shape: tuple[int, ...]) -> tuple[str, ...]:
-        """The model's own list, or else its top-level groups in the order that it creates them."""
-        names = list(getattr(self.model, "layer_names", ()))
-        if not names:
+    def layer_names(self, input_shape: tuple[int, ...]) -> tuple[Any, ...]:
+        """From the input to the head, as `rdbp_jax.dbp` takes them."""
+        return tuple(getattr(self.model, "layer_names", ())) or self.units(input_shape).layers
+
+    def units(self, input_shape: tuple[int, ...]) -> FoundUnits:
+        """The hidden units, as training sees them."""
+        if input_shape not in self._units:
             key = jax.random.key(0)
-            jax.eval_shape(lambda: names.extend(self._drawn(key, input_shape)[1]["params"]))
-        return tuple(names)
+            net = jax.eval_shape(lambda: self.new_net(key, input_shape))
+
+            def forward(params: Params, inputs: jax.Array) -> jax.Array:
+                others = optax.tree.zeros_like(net.collections)
+                return self.forward_training(params, others, inputs, key)[0]
+
+            inputs = jax.ShapeDtypeStruct((2, *input_shape), jnp.float32)
+            self._units[input_shape] = find_units(forward, net.params, inputs)
+        return self._units[input_shape]
+
+    def unit_features(self, net: Net, inputs: jax.Array) -> Features:
+        """Those of the hidden units as scoring sees them, which may be fewer than in training."""
+
+        def forward(params: Params, inputs: jax.Array) -> jax.Array:
+            return self.forward(params, inputs, collections=net.collections)[0]
+
+        units = find_units(forward, net.params, inputs)
+        return with_features(forward, units)(net.params, inputs)[1]
+
+    @functools.cached_property
+    def _units(self) -> dict[tuple[int, ...], FoundUnits]:
+        return {}
 
     def _drawn(self, key: jax.Array, input_shape: tuple[int, ...]) -> tuple[Any, Mapping[str, Any]]:
         """The outputs for one input, and freshly drawn variables."""
@@ -311,6 +345,11 @@ class Learner:
         flags = {name: value for name, value in values.items() if name in taken}
         fields = {field.name for field in dataclasses.fields(self.model)} & values.keys()
         return self.model.clone(**{name: values[name] for name in fields - flags.keys()}), flags
+
+
+def layer_name(path: str) -> str:
+    """What the metrics call the layer whose incoming kernel has this path."""
+    return path.removesuffix("/kernel")
 
 
 def _overwritten(variables: Mapping[str, Any], given: Mapping[str, Any]) -> Mapping[str, Any]:

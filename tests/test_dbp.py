@@ -184,7 +184,7 @@ def test_set_task_refuses_a_state_without_dbp_and_a_negative_task():
 
 
 def test_the_library_imports_nothing_heavy():
-    code = "import sys; from rdbp_jax import ConvNet, dbp, reludown; print(*sys.modules)"
+    code = "import sys; from rdbp_jax import ConvNet, dbp, redo, reludown; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert "optax" in loaded
     assert not loaded & {"orbax.checkpoint", "tensorflow_datasets", "matplotlib", "pandas"}

@@ -12,9 +12,9 @@ from rdbp_jax.learner import Context, Net
 from rdbp_jax.methods.diagnostics import (
     HISTOGRAM_EDGES,
     Diagnostics,
-    feature_statistics,
     preactivation_statistics,
 )
+from rdbp_jax.resets.diagnose import layer_statistics
 from rdbp_jax.workdir.snapshots import snapshot_path, snapshot_tasks
 
 pytestmark = pytest.mark.usefixtures("strict_ranks")
@@ -41,7 +41,7 @@ def test_the_histogram_keeps_its_tails():
     ],
 )
 def test_worked_examples_of_dead_dormant_and_rank(singular_values, expected):
-    found = feature_statistics(-jnp.diag(jnp.float32(singular_values)))
+    found = layer_statistics(-jnp.diag(jnp.float32(singular_values)))
     values = [float(found[name]) for name in ("dead", "dormant", "effective_rank", "srank")]
     assert values == pytest.approx(expected, rel=1e-4)
 

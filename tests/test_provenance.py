@@ -6,6 +6,7 @@ import linecache
 import shutil
 import subprocess
 import sys
+import typing
 from unittest import mock
 
 import filelock
@@ -20,6 +21,7 @@ import rdbp_jax
 from rdbp_jax import Method, recipes
 from rdbp_jax.report.pooling import load
 from rdbp_jax.runner.configs import find_config
+from rdbp_jax.runner.digests import read_source
 from rdbp_jax.runner.plan import make_grid
 
 RECIPE = '''
@@ -298,13 +300,22 @@ def test_a_record_does_not_depend_on_the_process_that_made_it(tmp_path):
     assert [subprocess.check_output([sys.executable, "-c", code], text=True)] == here
 
 
+def test_a_librarys_type_alias_is_no_part_of_the_source():
+    def digest(alias):
+        def recipe():
+            def inner(x: alias): ...
+
+        return read_source(recipe).user
+
+    assert digest(typing.Union[int, float]) == digest(int | str)  # noqa: UP007
+
+
 def test_the_revision_is_raised_whenever_the_training_code_is_edited():
     """After an edit, raise `REVISION` if the last one is released, and copy the new digest here.
 
     If the edit changes what a config computes, add it to `CORRECTIONS` too.
     """
     from rdbp_jax.benchmarks import BENCHMARKS, imported
-    from rdbp_jax.runner.digests import read_source
     from rdbp_jax.runner.groups import LOOP
     from rdbp_jax.runner.revisions import REVISION
 
@@ -344,21 +355,30 @@ def test_a_workdir_of_release_0_2_opens_resumes_and_reports(run, tmp_path, monke
     work, before = tmp_path / "work", metrics_files(tmp_path / "work")
     systems = ["relu", "rdbp decrease=0.1", "rdbp decrease=0.2", "cbp", "pau", "mine"]
     assert load([work])[0].names == systems
-    for config, swept in [("rdbp", {"decrease": 0.2}), ("pau", {}), ("mine.py:mine", {})]:
+    for config, swept in [
+        ("rdbp", {"decrease": 0.2}),
+        ("pau", {}),
+        ("cbp", {}),
+        ("mine.py:mine", {}),
+    ]:
         assert rdbp_jax.load(work, config, **swept).tasks == 3
 
     data = write_classes(tmp_path / "stripes", striped_images())
     run = functools.partial(run, data=data, tasks=5, sweep={"decrease": [0.1, 0.2]})
-    with pytest.raises(ValueError, match=r"PAU's coefficients.*--redo=pau"):
-        run("rdbp,pau")
-    table, expected = run("relu,rdbp,cbp,mine.py:mine", quiet=False), pd.read_csv("five_tasks.csv")
+    for corrected, reason in (("pau", "PAU's coefficients"), ("cbp", "unit resets")):
+        with pytest.raises(ValueError, match=f"{reason}.*--redo={corrected}"):
+            run(f"rdbp,{corrected}")
+    table = run("relu,rdbp,mine.py:mine", quiet=False)
+    expected = pd.read_csv("five_tasks.csv").query("config != 'cbp'")
     assert "mine were saved without a record of its code" in capsys.readouterr().out
     assert all(metrics_files(work)[file].startswith(old) for file, old in before.items())
     columns = ["decrease", "class_a", "class_b", "plasticity", "stability", "train_loss"]
     np.testing.assert_allclose(table[columns], expected[columns], atol=1e-4)
     summary = rdbp_jax.write_report(work).summary
     assert summary["system"].tolist() == systems
-    assert (summary["plasticity"] == "unfinished").tolist() == [s == "pau" for s in systems]
+    assert (summary["plasticity"] == "unfinished").tolist() == [
+        s in ("cbp", "pau") for s in systems
+    ]
 
     # That release could not read these checkpoints itself.
     resumed = run("mine.py:mine", workdir="w[a]", sweep=None)["train_loss"]

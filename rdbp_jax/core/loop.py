@@ -11,6 +11,7 @@ from rdbp_jax.core.feed import Chunk
 from rdbp_jax.core.scores import ONLINE
 from rdbp_jax.core.slicing import scan_groups, slice_size
 from rdbp_jax.learner import Context, Metrics, Net, Params, Rows, Step
+from rdbp_jax.resets import with_features
 from rdbp_jax.transforms import dbp_states, set_noise_key, set_task
 
 
@@ -97,17 +98,28 @@ def train_step(carry: Carry, data: Rows, rows: jax.Array, ctx: Context) -> tuple
 
     def objective(params: Params, collections: Any, part: jax.Array) -> tuple[jax.Array, Any]:
         batch, here = source.take(part), ctx.at(rows=part if changed is None else rows[part])
-        outputs, features, collections = learner.forward_training(
-            params, collections, batch.inputs, here.at(purpose="model").key
-        )
+
+        def forward(params: Params, inputs: jax.Array) -> Any:
+            return learner.forward_training(
+                params, collections, inputs, here.at(purpose="model").key
+            )
+
+        if any(method.reads_units for method in learner.methods.values()):
+            results, of_units = with_features(forward, ctx.units)(params, batch.inputs)
+        else:
+            results, of_units = forward(params, batch.inputs), None
+        outputs, features, updated = results
         outputs = ctx.masked(outputs)
-        loss, step = ctx.benchmark.loss(outputs, batch.labels), Step(batch, outputs, features, None)
+        loss, step = (
+            ctx.benchmark.loss(outputs, batch.labels),
+            Step(batch, outputs, features, None, of_units),
+        )
         if jnp.ndim(loss):
             raise ValueError(
                 f"loss of {ctx.benchmark.name} must return one number, as .mean() does"
             )
         loss = hooks.add_losses(loss, carry.methods, net._replace(params=params), step, here)
-        return loss * (len(outputs) / len(rows)), (collections, (outputs, features))
+        return loss * (len(outputs) / len(rows)), (updated, (outputs, features, of_units))
 
     def add_slice(so_far: tuple[Params, Any], part: jax.Array) -> tuple[Any, Any]:
         grads, (collections, outputs) = jax.grad(objective, has_aux=True)(
@@ -117,12 +129,14 @@ def train_step(carry: Carry, data: Rows, rows: jax.Array, ctx: Context) -> tuple
 
     nothing_yet = optax.tree.zeros_like(net.params), net.collections
     size = slice_size(learner.model, len(rows)) if hooks.losses_allow_slices(ctx) else len(rows)
-    (grads, collections), (outputs, features) = scan_groups(add_slice, nothing_yet, places, size)
+    (grads, collections), (outputs, features, of_units) = scan_groups(
+        add_slice, nothing_yet, places, size
+    )
     updates, opt_state = learner.optimizer.update(grads, net.opt_state, net.params)
     params = optax.tree.cast_like(optax.apply_updates(net.params, updates), net.params)
     net = Net(params, opt_state, collections)
 
-    step = Step(source.take(places), outputs, features, grads)
+    step = Step(source.take(places), outputs, features, grads, of_units)
     states, net = hooks.after_step(carry.methods, net, step, ctx)
     return carry._replace(net=net, methods=states), outputs
 

@@ -19,7 +19,7 @@ def scan_groups(
         return body(carry, rows)
     whole = len(rows) - len(rows) % size
     carry, outputs = jax.lax.scan(body, carry, rows[:whole].reshape(-1, size))
-    outputs = jax.tree.map(lambda x: x.reshape(whole, *x.shape[2:]), outputs)
+    outputs = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), outputs)
     if whole < len(rows):
         carry, rest = body(carry, rows[whole:])
         outputs = jax.tree.map(lambda *parts: jnp.concatenate(parts), outputs, rest)

@@ -7,14 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jax.custom_batching import sequential_vmap
 
 from rdbp_jax.activations import PAPER_HINGE
-from rdbp_jax.learner import Batch, Context, Method, Metrics, Net, Params
-from rdbp_jax.methods.units import dormant, unit_mean
+from rdbp_jax.learner import Batch, Context, Method, Metrics, Net, Params, layer_name
+from rdbp_jax.resets.diagnose import layer_statistics
 from rdbp_jax.transforms import dbp_states
-
-DORMANT_SCORE = 0.1
 
 # A bin is a run of floats |x| + 1/8 that share an exponent and three leading bits. That makes
 # bins narrow near zero and wider in proportion further out, without a costly logarithm.
@@ -51,11 +48,17 @@ class Diagnostics(Method):
         grads, features = jax.grad(loss, has_aux=True)(net.params)
         _, preactivations = ctx.forward(net, sample.images, "preactivations")
         _, curves = ctx.forward(net, sample.images[:1], "activation_curves")
+        if not features:  # The model sows none, so they are read off its trace.
+            found = ctx.learner.unit_features(net, sample.images)
+            features = {layer_name(path): values for path, values in found.items()}
+            preactivations = preactivations or {
+                layer_name(k): v for k, v in found.preactivations.items()
+            }
 
         factors = {k: v for found in dbp_states(net.opt_state) for k, v in found.factors.items()}
         by_layer = [
             *((k, preactivation_statistics(v, self.hinge)) for k, v in preactivations.items()),
-            *((k, feature_statistics(v)) for k, v in features.items()),
+            *((k, layer_statistics(v)) for k, v in features.items()),
             *((k, _weight_statistics(v, grads[k])) for k, v in net.params.items()),
             *((k, {"activation_curve": v}) for k, v in curves.items()),
             *((k, {"dbp_factor": v}) for k, v in factors.items()),
@@ -78,26 +81,6 @@ def preactivation_statistics(values: jax.Array, hinge: float) -> Metrics:
         "above_zero": above,
         "histogram": jnp.zeros(2 * _BINS_A_SIDE, jnp.int32).at[bins].add(1),
     }
-
-
-def feature_statistics(features: jax.Array) -> Metrics:
-    features = features.astype(jnp.float32)
-    # One row an image and one column a unit. LAPACK must not see a diverged run's NaN.
-    matrix = features.reshape(len(features), -1, features.shape[-1]).mean(1)
-    singular = _singular_values(jnp.where(jnp.isfinite(matrix), matrix, 0))
-    alive, shares = singular.sum() > 0, singular / singular.sum()
-    return {
-        "dead": (unit_mean(jnp.abs(features)) == 0).mean(),
-        "dormant": dormant(features, DORMANT_SCORE).mean(),
-        "effective_rank": jnp.where(alive, jnp.exp(jax.scipy.special.entr(shares).sum()), 0),
-        "srank": jnp.where(alive, 1 + (shares.cumsum() < 0.99).sum(), 0),
-    }
-
-
-def _singular_values(matrix: jax.Array) -> jax.Array:
-    # On a CPU, a vmapped call of LAPACK would make the runner give up its vmap.
-    one_by_one = sequential_vmap(jnp.linalg.svdvals)
-    return (one_by_one if jax.default_backend() == "cpu" else jnp.linalg.svdvals)(matrix)
 
 
 def _weight_statistics(params: Any, grads: Any) -> Metrics:

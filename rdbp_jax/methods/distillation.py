@@ -20,7 +20,7 @@ from rdbp_jax.learner import (
     Step,
     mean_over_rows,
 )
-from rdbp_jax.methods.units import chain_of
+from rdbp_jax.models import LAYERS
 
 
 class Teacher(NamedTuple):
@@ -67,7 +67,13 @@ class Distillation(Method):
         self, state: Teacher, net: Net, data: Batch, ctx: Context
     ) -> tuple[Teacher, Net, Batch]:
         def features_of(_: None, rows: jax.Array) -> tuple[None, jax.Array]:
-            return None, ctx.forward(net, data.take(rows).images)[1][self._layer(ctx)]
+            sown = ctx.forward(net, data.take(rows).images)[1]
+            if (layer := self._layer(ctx)) not in sown:
+                raise ValueError(
+                    f"distillation needs the input of the head, and the model sows no features as "
+                    f"{layer!r}: sow them and give the method that `layer`, or choose rdbp"
+                )
+            return None, sown[layer]
 
         size = slice_size(ctx.learner.model, len(data.labels))
         _, features = scan_groups(features_of, None, jnp.arange(len(data.labels)), size)
@@ -97,4 +103,4 @@ class Distillation(Method):
         return state._replace(heads=heads), {}
 
     def _layer(self, ctx: Context) -> str:
-        return self.layer or chain_of(ctx)[-2]
+        return self.layer or getattr(ctx.learner.model, "layer_names", LAYERS)[-2]

@@ -12,7 +12,7 @@ from rdbp_jax.errors import require_non_negative
 from rdbp_jax.learner import Learner, Params
 from rdbp_jax.methods import ElasticWeights, ReDo, Replay, SelfNormalisedResets
 from rdbp_jax.models import MLP
-from rdbp_jax.recipes.paper import relu
+from rdbp_jax.recipes.paper import network, relu
 
 
 @extends(relu)
@@ -71,11 +71,12 @@ def upgd(
     noise: float = 1e-3,
     weight_decay: float = 0.0,
     width: float = 1.0,
+    model: Any = "",
 ) -> Learner:
     """Utility-based Perturbed Gradient Descent, which has no momentum."""
     require_non_negative(lr=lr)
     optimizer = transforms.upgd(lr, utility_decay, noise, weight_decay)
-    return Learner(current_benchmark().network(width), optimizer)
+    return Learner(network(model, width), optimizer)
 
 
 @extends(relu)

@@ -30,8 +30,9 @@ def control_frozen(frozen_from: int = 50, **base: Any) -> Learner:
     require_positive(frozen_from=frozen_from)
     plain = reludown(**base)
     *trunk, head = plain.layer_names(current_benchmark().input_shape)
+    prefixes = [p for layer in trunk for p in ([layer] if isinstance(layer, str) else layer)]
     freeze = transforms.dbp(
-        (trunk, head), 1.0, steps_per_task=None, shape=lambda task: task < frozen_from
+        (prefixes, head), 1.0, steps_per_task=None, shape=lambda task: task < frozen_from
     )
     # After the optimizer, so that its momentum stops too.
     return plain.chain(after=freeze)

@@ -1,8 +1,10 @@
 """The systems of the paper, at its settings."""
 
+import dataclasses
 import functools
 from typing import Any
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
@@ -13,16 +15,37 @@ from rdbp_jax.core.recipe import current_benchmark, extends
 from rdbp_jax.errors import require_non_negative, require_share, unknown_name
 from rdbp_jax.learner import Learner
 from rdbp_jax.methods import ContinualBackprop, FreshNetwork, GenerativeReplay
-from rdbp_jax.models import PAU
+from rdbp_jax.models import MLP, PAU, ConvNet, ResNet
 from rdbp_jax.models.pau import with_coefficient_step
 
+MODELS: dict[str, Any] = {
+    "convnet": lambda **fields: ConvNet(jax.nn.relu, **fields),
+    "mlp": MLP,
+    "resnet18": ResNet,
+}
 OPTIMIZERS = {"sgd": optax.sgd, "adam": optax.adam}
 PAPER_DECREASE, PAPER_DEPTH = 0.15, 5
 
 
+def network(model: Any, width: float) -> nn.Module:
+    """``model`` is a module, one of `MODELS`, or empty for the benchmark's own."""
+    if isinstance(model, nn.Module):
+        return model
+    if not model:
+        return current_benchmark().network(width)
+    if not isinstance(model, str) or model not in MODELS:
+        raise unknown_name("model", str(model), MODELS)
+    return MODELS[model](width=width, classes=current_benchmark().outputs)
+
+
 @extends()
 def relu(
-    lr: float = 0.01, momentum: float = 0.9, width: float = 1.0, *, optimizer: str = "sgd"
+    lr: float = 0.01,
+    momentum: float = 0.9,
+    width: float = 1.0,
+    *,
+    optimizer: str = "sgd",
+    model: Any = "",
 ) -> Learner:
     """Plain backpropagation with ReLU."""
     require_non_negative(lr=lr)
@@ -38,8 +61,8 @@ def relu(
         and is_zero
         and benchmark.recipe_defaults(None).shared.get("momentum") == 0
     ):
-        return Learner(benchmark.network(width), optax.sgd(lr))
-    return Learner(benchmark.network(width), OPTIMIZERS[optimizer](lr, momentum))
+        return Learner(network(model, width), optax.sgd(lr))
+    return Learner(network(model, width), OPTIMIZERS[optimizer](lr, momentum))
 
 
 @extends(relu)
@@ -130,7 +153,7 @@ def cbp(
     **base: Any,
 ) -> Learner:
     """Continual Backpropagation with ReLU, as the RDBP paper sets it."""
-    return relu(**base).add(cbp=ContinualBackprop(replacement_rate, decay, maturity, redraw=redraw))
+    return _with_cbp(ContinualBackprop(replacement_rate, decay, maturity, redraw=redraw), base)
 
 
 @extends(relu)
@@ -143,7 +166,13 @@ def cbp_tuned(
 ) -> Learner:
     """Continual Backpropagation with ReLU, as Dohare et al. set it."""
     method = ContinualBackprop(replacement_rate, decay, maturity, adaptable=True, redraw=redraw)
-    return relu(**base).add(cbp=method)
+    return _with_cbp(method, base)
+
+
+def _with_cbp(method: ContinualBackprop, base: dict[str, Any]) -> Learner:
+    """As in the published code, Adam's moments are cleared and SGD's momentum is kept."""
+    own = dataclasses.replace(method, clear_optimizer=base["optimizer"] != "sgd")
+    return relu(**base).add(cbp=own)
 
 
 @extends(relu)

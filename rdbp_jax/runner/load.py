@@ -115,8 +115,11 @@ def _last_state(folder: Path, group: Group) -> RunState:
     if not step:
         raise ValueError(f"{folder} has no checkpoint of a trained network: run its command again")
     try:
-        like = RunState.blank(group, carry_shapes(group), step).tree
-        state = RunState.from_tree(checkpoints.restore(step, like), step)
+        # Only the network is needed, and a later release may keep the rest in another form.
+        carry = carry_shapes(group)
+        carry = carry._replace(net=carry.net._replace(opt_state=()), methods={})
+        like = RunState.blank(group, carry, step).tree
+        state = RunState.from_tree(checkpoints.restore(step, like, whole=False), step)
     except Damaged:
         # An earlier one would pass for the finished network.
         raise ValueError(

@@ -26,6 +26,7 @@ CORRECTIONS = (
         "distillation leaves out the classes that a head had not seen",
         "masks classes",
     ),
+    Correction("UnitResets", "unit resets zero the outgoing weights last, and clear more state"),
     Correction(SUPPLIED, "the recipes that it calls take the protocol's width and speed"),
 )
 

@@ -73,9 +73,10 @@ class Checkpoints:
                 shutil.copytree(tree / "ocdbt.process_0", tree, dirs_exist_ok=True)
             return _restored(tree.parent)
 
-    def restore(self, step: int, like: Any) -> Any:
-        """The tree that was saved, which must have the structure and shapes of ``like``."""
-        arrays, wanted = self.read(step), _named(like)
+    def restore(self, step: int, like: Any, whole: bool = True) -> Any:
+        """The tree that was saved, or a part of it, in the structure and shapes of ``like``."""
+        wanted = _named(like)
+        arrays = {name: x for name, x in self.read(step).items() if whole or name in wanted}
         # Orbax cannot store an empty array.
         arrays |= {name: np.zeros(x.shape, x.dtype) for name, x in wanted.items() if not x.size}
         if different := sorted(_signature(arrays) ^ _signature(wanted)):

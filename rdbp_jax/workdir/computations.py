@@ -65,6 +65,8 @@ class Computation:
         if new.built_in or (self.user_source and new.user_source):
             shared = [name for name in was if name in now]
             was, now = ({name: values[name] for name in shared} for values in (was, now))
+        # A user's recipe inherits the parameters that ours gain, which are empty unless set.
+        now = {name: value for name, value in now.items() if name in was or value != ""}
         values = "; ".join(f"{text} now" for text in differences(was, now))
         if self.built_in != new.built_in:
             return f"it is {'built in' if new.built_in else 'your own recipe'} now"
