@@ -128,11 +128,11 @@ def test_vmapped_with_every_float_swept_it_matches_its_solo_run_and_its_baseline
     active = ACTIVE.get(config, {})
     programs, lower = [], ChunkProgram.lower
     monkeypatch.setattr(ChunkProgram, "lower", lambda p: programs.append(lower(p)) or programs[-1])
-    slow, batched = swept("swept", active)
+    slow, batched = swept("on", active)
 
     np.testing.assert_allclose(batched, alone, atol=1e-4)
     assert not np.allclose(slow, alone, atol=1e-4, rtol=0)
-    np.testing.assert_allclose(swept("swept", active | off)[1], simpler, atol=1e-4)
+    np.testing.assert_allclose(swept("off", active | off)[1], simpler, atol=1e-4)
     [program] = programs
     assert SLOW_PATH not in program.as_text()
 
@@ -143,6 +143,7 @@ def test_at_its_defaults_it_differs_from_its_baseline(config, swept, train):
         # One program computes both, so a method that did nothing would match to the last bit.
         weights = []
         for name, given in (("on", {}), ("off", ZERO_STRENGTH[config][0])):
+            name += "_at_defaults" * (config in ACTIVE)  # Otherwise these runs exist already.
             workdir = Path(swept(name, given, tasks)[1].attrs["workdir"])
             arrays = saved_arrays(max(workdir.glob("*/*/seed1")), tasks)
             weights.append([v.tobytes() for k, v in arrays.items() if ".net.params." in k])

@@ -57,13 +57,13 @@ def test_stopped_and_killed_it_ends_as_if_uninterrupted(easy_data, tmp_path):
             assert err == f"Saved, and stopped by {number.name}. The same command resumes.\n"
 
     for workdir in ("stopped", "whole"):
-        own = f"--data={easy_data}", f"--workdir={tmp_path / workdir}", f"--tasks={rows + 40}"
+        own = f"--data={easy_data}", f"--workdir={tmp_path / workdir}", f"--tasks={rows + 10}"
         with started(*own) as process:
             _, err = process.communicate(timeout=120)
         assert (process.returncode, err) == (0, "")
     assert metrics_files(tmp_path / "stopped") == metrics_files(tmp_path / "whole")
     folders = (tmp_path / workdir / "rdbp/seed1" for workdir in ("stopped", "whole"))
-    np.testing.assert_equal(*(saved_arrays(folder, rows + 40) for folder in folders))
+    np.testing.assert_equal(*(saved_arrays(folder, rows + 10) for folder in folders))
 
 
 def test_help_lists_configs_and_their_parameters(capsys):

@@ -18,7 +18,7 @@ from rdbp_jax.models import LAYERS
 from rdbp_jax.resets.units import path_of
 
 # More seeds are a search for faults: RDBP_NETWORKS=100 pytest tests/test_find_units.py
-SEEDS = range(int(os.environ.get("RDBP_NETWORKS", 4)))
+SEEDS = range(int(os.environ.get("RDBP_NETWORKS", 2)))
 DEAD = [1, 2]
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax
 
 from rdbp_jax.kernels import Kernels
-from rdbp_jax.runner.groups import Group, has_convolutions, weight_count
+from rdbp_jax.runner.groups import Group, chunk_shapes, has_convolutions, weight_count
 from rdbp_jax.runner.limits import usable_cores
 from rdbp_jax.runner.plan import Run
 from rdbp_jax.runner.programs import Spread
@@ -43,7 +43,11 @@ class Placement(NamedTuple):
 
     def for_networks(self, groups: Iterable[Group]) -> "Placement":
         """With as large a batch as suits the largest of these networks."""
-        sizes = (CORE_WEIGHTS if has_convolutions(g) else weight_count(g) for g in groups)
+        # Runs that each fetch their own data share nothing, so they gain nothing either.
+        sizes = (
+            CORE_WEIGHTS if has_convolutions(g) or chunk_shapes(g).own else weight_count(g)
+            for g in groups
+        )
         fits = CORE_WEIGHTS // max(*sizes, 1)
         return self._replace(batch=max(self.batch, min(fits, MOST_CORE_BATCH)))
 
