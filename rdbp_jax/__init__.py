@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from rdbp_jax.core.benchmark import Benchmark
     from rdbp_jax.core.recipe import current_benchmark, extends
     from rdbp_jax.core.scores import Score
+    from rdbp_jax.kernels import fast_layers
     from rdbp_jax.learner import Batch, LazyBatch, Learner, Method
     from rdbp_jax.models import MLP, ConvNet, ResNet
     from rdbp_jax.report.build import write_report
@@ -66,6 +67,7 @@ __all__ = [
     "diagnose",
     "effective_rank",
     "extends",
+    "fast_layers",
     "find_units",
     "fire",
     "l2_init",
@@ -102,6 +104,7 @@ _MODULES = {
     "Units": "resets",
     "continual_backprop": "resets",
     "diagnose": "resets",
+    "fast_layers": "kernels",
     "find_units": "resets",
     "redo": "resets",
     "snr": "resets",

@@ -22,7 +22,7 @@ import dataclasses
 import functools
 import inspect
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
 import flax.linen as nn
@@ -33,7 +33,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jax.typing import ArrayLike
 
 from rdbp_jax.errors import unknown_name
-from rdbp_jax.kernels.general import own_convolutions
+from rdbp_jax.kernels import fast_layers
 from rdbp_jax.models import ConvNet
 from rdbp_jax.resets import Features, FoundUnits, find_units, with_features
 
@@ -280,11 +280,17 @@ class Learner:
 
         A model with running statistics also needs ``collections=net.collections``.
         """
+        logits, [sown] = self.recording(params, images, [record], collections)
+        return logits, sown
+
+    def recording(
+        self, params: Params, images: jax.Array, records: Sequence[str], collections: Any = ()
+    ) -> tuple[jax.Array, list[dict[str, jax.Array]]]:
+        """`forward`, with several records from one pass."""
         model, flags = self._in_mode(training=False)
-        variables = {"params": params, **dict(collections)}
-        with own_convolutions():
-            logits, sown = model.apply(variables, images, mutable=[record], **flags)
-        return logits, _by_layer(sown.get(record, {}))
+        apply = fast_layers(functools.partial(model.apply, mutable=list(records), **flags))
+        logits, sown = apply({"params": params, **dict(collections)}, images)
+        return logits, [_by_layer(sown.get(record, {})) for record in records]
 
     def forward_training(
         self, params: Params, collections: Any, images: jax.Array, key: jax.Array
@@ -292,15 +298,9 @@ class Learner:
         """The logits, the features and the updated collections."""
         model, flags = self._in_mode(training=True)
         others = dict(collections)
-        with own_convolutions():
-            # Flax derives any stream of random numbers that it is not given from this one.
-            logits, changed = model.apply(
-                {"params": params, **others},
-                images,
-                rngs={"params": key},
-                mutable=["features", *others],
-                **flags,
-            )
+        apply = fast_layers(functools.partial(model.apply, mutable=["features", *others], **flags))
+        # Flax derives any stream of random numbers that it is not given from this one.
+        logits, changed = apply({"params": params, **others}, images, rngs={"params": key})
         return logits, _by_layer(changed.get("features", {})), {k: changed[k] for k in others} or ()
 
     def output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -341,8 +341,7 @@ class Learner:
     def _drawn(self, key: jax.Array, input_shape: tuple[int, ...]) -> tuple[Any, Mapping[str, Any]]:
         """The outputs for one input, and freshly drawn variables."""
         model, flags = self._in_mode(training=False)
-        with own_convolutions():
-            return model.init_with_output(key, jnp.zeros((1, *input_shape), jnp.float32), **flags)
+        return model.init_with_output(key, jnp.zeros((1, *input_shape), jnp.float32), **flags)
 
     def _in_mode(self, training: bool) -> tuple[nn.Module, dict[str, Any]]:
         """The model, and the keywords to call it with."""

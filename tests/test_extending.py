@@ -8,13 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from support import ROOT, chunk_text, easy_images, metrics_files, saved_arrays, tiny, worst_error
+from support import ROOT, chunk_text, easy_images, metrics_files, saved_arrays, tiny
 
 import rdbp_jax
 from rdbp_jax import Learner, Method, cli, recipes
-from rdbp_jax.kernels.general import conv_as_product, own_convolutions
 from rdbp_jax.runner import scheduler
 from rdbp_jax.runner.configs import find_config
 
@@ -137,34 +134,6 @@ def test_a_hook_that_branches_on_a_swept_float_gets_plain_numbers(small_run):
 
 def test_an_ordinary_convolution_stays_off_the_slow_path():
     assert ("convolution(" in chunk_text(find_config(ordinary))) == (jax.default_backend() != "cpu")
-
-
-@given(
-    window=st.lists(st.integers(1, 3), min_size=1, max_size=2),
-    stride=st.integers(1, 3),
-    padding=st.sampled_from(["SAME", "VALID", "CIRCULAR", 2]),
-    dilation=st.integers(1, 2),
-    groups=st.sampled_from([1, 2, 4]),
-)
-def test_any_convolution_matches_jaxs_own(window, stride, padding, dilation, groups):
-    options = {"kernel_dilation": dilation, "feature_group_count": groups}
-    options["input_dilation"] = 2 if padding == 2 else 1
-    random = np.random.default_rng(0)
-    x = np.float32(random.normal(size=(2, *[7, 6][: len(window)], 4)))
-    params = {"kernel": np.float32(random.normal(size=(*window, 4 // groups, 8)))}
-
-    def outputs(convolution):
-        layer = nn.Conv(8, window, stride, padding, use_bias=False, **options)
-        return layer.clone(conv_general_dilated=convolution).apply({"params": params}, x)
-
-    assert worst_error(*jax.jit(lambda: (outputs(conv_as_product), outputs(None)))()) < 1e-5
-
-
-def test_the_users_own_module_is_left_as_it_was():
-    layer = nn.Conv(2, (3, 3))
-    with own_convolutions():
-        jax.eval_shape(layer.init, jax.random.key(0), jnp.zeros((1, 5, 5, 1)))
-    assert layer.conv_general_dilated is None
 
 
 def test_an_extended_recipe_takes_its_parents_parameters_in_order(capsys):

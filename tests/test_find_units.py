@@ -13,7 +13,6 @@ from support import worst_error
 
 import rdbp_jax
 from rdbp_jax import Axis, ConvNet, ResNet, Units, find_units, with_features
-from rdbp_jax.kernels.general import own_convolutions
 from rdbp_jax.models import LAYERS
 from rdbp_jax.resets.units import path_of
 
@@ -267,11 +266,7 @@ def test_a_resnet_has_the_first_convolution_of_each_block_and_dbp_takes_its_orde
     model, images = ResNet(), jax.ShapeDtypeStruct((2, 32, 32, 3), np.float32)
     variables = jax.eval_shape(model.init, jax.random.key(0), images)
 
-    def forward(variables, x):
-        with own_convolutions():
-            return model.apply(variables, x)
-
-    units = find_units(forward, variables, images)
+    units = find_units(rdbp_jax.fast_layers(model.apply), variables, images)
     blocks = [f"stage{stage}_block{block}" for stage in (1, 2, 3, 4) for block in (1, 2)]
     assert list(units) == [f"params/{block}_conv1/kernel" for block in blocks]
     # In scoring, the running statistics are constants of each unit too.

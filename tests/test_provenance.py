@@ -321,8 +321,8 @@ def test_the_revision_is_raised_whenever_the_training_code_is_edited():
 
     benchmarks = [imported(*place) for place in BENCHMARKS.values()]
     assert (REVISION, read_source(recipes.RECIPES, LOOP, benchmarks).ours) == (
-        4,
-        "07e977408425b1a7",
+        5,
+        "e5d648f6b44b7dcc",
     )
 
 

@@ -12,16 +12,15 @@ import jax
 import optax
 
 import rdbp_jax
-from rdbp_jax.kernels.general import own_convolutions
 
 
 def make_step(model: Any, variables: Any, images: jax.Array, wrap: Any) -> tuple[Any, Any]:
     """A jitted training step, and the state that it starts from."""
 
+    @rdbp_jax.fast_layers  # Optional: on a CPU it is faster than XLA's own convolutions.
     def forward(params: Any, stats: Any, images: jax.Array) -> Any:
-        with own_convolutions():  # Optional: on a CPU it is faster than XLA's own.
-            own = {"params": params, "batch_stats": stats}
-            return model.apply(own, images, train=True, mutable="batch_stats")
+        own = {"params": params, "batch_stats": stats}
+        return model.apply(own, images, train=True, mutable="batch_stats")
 
     params, stats = variables["params"], variables["batch_stats"]
     units = rdbp_jax.find_units(forward, params, stats, images)  # 1

@@ -57,11 +57,11 @@ def run_chunk(
         return run_task(carry, chunk._replace(kept=kept), index, span.epochs, now)
 
     def advance(index: jax.Array, state: tuple[Carry, Any, Metrics]) -> Any:
-        carry, kept, metrics = one_task(index, *state[:2])
+        carry, kept, metrics = one_task(jnp.int32(index), *state[:2])
         return carry, kept, with_row(state[2], index, metrics)
 
     kept = blank(jax.eval_shape(ctx.benchmark.keep, carry.net))
-    metrics = blank(jax.eval_shape(one_task, span.tasks, carry, kept)[2])
+    metrics = blank(jax.eval_shape(one_task, jnp.int32(0), carry, kept)[2])
     return jax.lax.fori_loop(0, span.tasks, advance, (carry, kept, metrics))
 
 

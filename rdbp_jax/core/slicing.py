@@ -26,9 +26,9 @@ def scan_groups(
     return carry, outputs
 
 
-def slice_size(model: Any, rows: int) -> int:
-    """How many of ``rows`` images to give the model at once, within its ``slice_size``."""
-    limit = getattr(model, "slice_size", None) or rows
+def slice_size(model: Any, rows: int, otherwise: int | None = None) -> int:
+    """How many of ``rows`` images to give the model at once, within any ``slice_size`` of its."""
+    limit = getattr(model, "slice_size", None) or otherwise or rows
     even = math.ceil(rows / math.ceil(rows / limit))
     # A remainder compiles the model a second time, so prefer a divisor unless it is far smaller.
     return next((size for size in range(even, even // 2, -1) if rows % size == 0), even)

@@ -1,25 +1,24 @@
 """One block of the network (convolution, activation, 2x2 max pooling) on any kernel path."""
 
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 
 from rdbp_jax.activations import Activation
 from rdbp_jax.kernels import folded, reference, winograd
-from rdbp_jax.kernels.general import conv_as_product
+from rdbp_jax.kernels.general import FEW_CHANNELS, conv_as_product
 from rdbp_jax.kernels.pooling import (
     Corners,
     corners_of,
     fence,
     max_of_four,
-    pick,
+    max_pool,
     pooled_size,
     winner,
 )
 from rdbp_jax.kernels.settings import Kernels, at_precision, default_path, defined_as, using
-
-FEW_CHANNELS = 4
 
 
 def conv_pool(
@@ -30,6 +29,7 @@ def conv_pool(
     *,
     pool_first: bool = False,
     path: str | None = None,
+    observe: Callable[[jax.Array], object] | None = None,
 ) -> jax.Array:
     """``max_pool(activation(conv(x, kernel) + bias))``: NHWC images, an HWIO kernel, no padding.
 
@@ -37,24 +37,30 @@ def conv_pool(
     never decreases. Any other activation whose gradient is costly, and whose outputs each depend
     on one input, can say so with a true attribute ``costly_elementwise``. One that
     needs an image's whole NHWC map at once, as a normalisation does, has a true ``spans_units``.
+    ``observe`` is called with the `preactivations`.
     """
     if getattr(activation, "spans_units", False):
-        whole = corners_of(activation(preactivations(x, kernel, bias, path=path)))
-        return fence(whole.arrange(max_of_four(*whole.values))).transpose(whole.to_nhwc)
+        whole = preactivations(x, kernel, bias, path=path)
+        if observe:
+            observe(whole)
+        return max_pool(activation(whole))
     path = _checked(path, x, kernel)
     with at_precision(x, kernel) as operands:
+        corners = _corners(*operands, path, pool_first)
+        if observe:
+            observe(corners.whole() + bias[None, None, None])
         if path == "reference":
             return reference.conv_pool(*operands, bias, activation, pool_first)
-        values, arrange, to_nhwc = _corners(*operands, path, pool_first)
+    values, arrange, to_nhwc, _ = corners
 
     def activated(value: jax.Array) -> jax.Array:
         return activation(value + jnp.expand_dims(bias, range(value.ndim - 1)))
 
     if pool_first:
-        pooled = activated(arrange(max_of_four(*values)))
+        pooled = activated(arrange(corners.maximum()))
     elif getattr(activation, "costly_elementwise", False):
         # Activating the winner once more leaves the backward pass a quarter of the values.
-        pooled = activated(arrange(pick(winner(*map(activated, values)), values)))
+        pooled = activated(arrange(corners.at(winner(*map(activated, values)))))
     else:
         pooled = arrange(max_of_four(*map(activated, values)))
     plain = functools.partial(reference.conv_pool, x, kernel, bias, activation, pool_first=False)
@@ -66,17 +72,12 @@ def preactivations(
 ) -> jax.Array:
     """``conv(x, kernel) + bias`` at every position that pooling reads, in NHWC."""
     path = _checked(path, x, kernel)
-    height, width = pooled_size(x, kernel)
     with at_precision(x, kernel) as operands:
-        values, arrange, to_nhwc = _corners(*operands, path)
-    outputs = jnp.stack([arrange(value).transpose(to_nhwc) for value in values], axis=3)
-    outputs = outputs.reshape(len(x), height, width, 2, 2, -1).swapaxes(2, 3)
-    return outputs.reshape(len(x), 2 * height, 2 * width, -1) + bias[None, None, None]
+        return _corners(*operands, path).whole() + bias[None, None, None]
 
 
 def _corners(x: jax.Array, kernel: jax.Array, path: str, pool_first: bool = False) -> Corners:
-    # Half precision cannot absorb the rounding that Winograd's transforms amplify.
-    if path == "winograd" and x.dtype.itemsize >= 4:
+    if winograd.suits(path, x):
         if kernel.shape[:2] == (3, 3):
             return winograd.corners_3x3(x, kernel)
         if kernel.shape[0] == 5:

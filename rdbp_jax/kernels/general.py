@@ -1,40 +1,62 @@
-"""Any convolution as a matrix product, for models that are built from ``nn.Conv``."""
+"""Any convolution as matrix products, for networks that are built from stock layers."""
 
-import contextlib
-import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from rdbp_jax.kernels.patches import product
-from rdbp_jax.kernels.pooling import fence
-from rdbp_jax.kernels.settings import at_precision, defined_as, using
+from rdbp_jax.kernels import winograd
+from rdbp_jax.kernels.pooling import fence, resize_edges
+from rdbp_jax.kernels.products import product
+from rdbp_jax.kernels.settings import at_precision, default_path, using
 
-
-def own_convolutions() -> contextlib.AbstractContextManager[None]:
-    """Has each ``nn.Conv`` that is called inside follow the kernels' precision, and be fast."""
-    return nn.intercept_methods(_swap_convolution)
-
-
-def _swap_convolution(method: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
-    module = context.module
-    if isinstance(module, nn.Conv) and module.conv_general_dilated is None:
-        # Modules are frozen, but this is the bound copy that one call of `apply` has made.
-        object.__setattr__(module, "conv_general_dilated", _convolve)
-    return method(*args, **kwargs)
+FEW_CHANNELS = 4
+# Winograd's transforms are dense along each axis, so their cost grows with a map's side.
+LONGEST_SIDE = 64
 
 
-def _convolve(x: jax.Array, kernel: jax.Array, *args: Any, **options: Any) -> jax.Array:
-    as_product = jax.default_backend() == "cpu" and not using.value.by_definition
-    convolve: Any = conv_as_product if as_product else jax.lax.conv_general_dilated
-    with at_precision(x, kernel) as operands:
-        outputs = convolve(*operands, *args, **options).astype(x.dtype)
-    plain = functools.partial(jax.lax.conv_general_dilated, x, kernel, *args, **options)
-    return defined_as(outputs, plain) if as_product else outputs
+def convolution(
+    x: jax.Array, kernel: jax.Array, *, dimension_numbers: Any, precision: Any, **params: Any
+) -> jax.Array:
+    """Takes the parameters of JAX's primitive. The kernels' precision outranks its own."""
+    precision = None if using.value.precision else precision
+    strides, padding = params["window_strides"], params["padding"]
+    names = "lhs_dilation", "rhs_dilation", "feature_group_count"
+    options = {name: params[name] for name in names} | {"precision": precision}
+    with at_precision(x, kernel) as (x, kernel):
+        if jax.default_backend() != "cpu":
+            return jax.lax.conv_general_dilated(
+                x, kernel, strides, padding, dimension_numbers=dimension_numbers, **options
+            )
+        # Each of these orders has the batch or the units first, then the channels, then the rest.
+        of_x, of_kernel, of_outputs = dimension_numbers
+        x = x.transpose(of_x[0], *of_x[2:], of_x[1])
+        kernel = kernel.transpose(*of_kernel[2:], of_kernel[1], of_kernel[0])
+        is_plain = {*strides, *options["lhs_dilation"], *options["rhs_dilation"]} == {1}
+        outputs = None
+        if is_plain and x.ndim == 4 and options["feature_group_count"] == 1:
+            outputs = _by_winograd(x, kernel, padding)
+        if outputs is None:
+            outputs = conv_as_product(x, kernel, strides, padding, **options)
+    return outputs.transpose(np.argsort([of_outputs[0], *of_outputs[2:], of_outputs[1]]))
+
+
+def _by_winograd(x: jax.Array, kernel: jax.Array, padding: Any) -> jax.Array | None:
+    """``None`` where it does not pay."""
+    if not winograd.suits(default_path(), x) or max(x.shape[1:3]) > LONGEST_SIDE:
+        return None
+    if kernel.shape[:2] == (3, 3) and x.shape[-1] > FEW_CHANNELS and np.min(padding) >= 0:
+        return winograd.conv_3x3(x, kernel, padding)
+    if kernel.shape[0] != 5:
+        return None
+    x = jax.lax.pad(x, jnp.zeros((), x.dtype), [(*p, 0) for p in [(0, 0), *padding, (0, 0)]])
+    height, width = (x.shape[axis + 1] - kernel.shape[axis] + 1 for axis in range(2))
+    # Corners come in whole windows.
+    x = resize_edges(x, x.shape[1] + height % 2, x.shape[2] + width % 2)
+    return winograd.corners_5_rows(x, kernel, may_pair=False).whole()[:, :height, :width]
 
 
 def conv_as_product(
@@ -47,9 +69,8 @@ def conv_as_product(
     rhs_dilation: Sequence[int] = (1, 1),
     feature_group_count: int = 1,
     precision: Any = None,
-    **_: Any,
 ) -> jax.Array:
-    """``lax.conv_general_dilated`` as ``nn.Conv`` calls it: channels last, in any dimension."""
+    """``lax.conv_general_dilated`` with channels last, in any dimension."""
     *window, group_channels, units = kernel.shape
     spans = [(size - 1) * gap + 1 for size, gap in zip(window, rhs_dilation, strict=True)]
     if isinstance(padding, str):

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from rdbp_jax.kernels.pooling import fence
+from rdbp_jax.kernels.products import product
 
 
 def stride_two_product(x: jax.Array, kernel: jax.Array) -> jax.Array:
@@ -28,8 +29,8 @@ def stride_two_product(x: jax.Array, kernel: jax.Array) -> jax.Array:
     return product(patches.reshape(-1, len(matrix)), matrix).reshape(height, width, batch, -1)
 
 
-def product(patches: jax.Array, matrix: jax.Array, precision: Any = None) -> jax.Array:
-    if jax.default_backend() != "cpu" or len(matrix) < matrix.shape[1]:
-        return jnp.matmul(patches, matrix, precision=precision)
-    # The matrix's gradient is up to three times as fast with the narrower operand transposed.
-    return jax.lax.dot_general(fence(matrix.T), patches, (((1,), (1,)), ((), ())), precision).T
+def runs_of(values: jax.Array, starts: Any, length: int) -> jax.Array:
+    """A row for each of the ``starts``, with so many neighbours from the flattened ``values``."""
+    rows = jax.lax.GatherDimensionNumbers((1,), (), (0,))
+    places = starts.reshape(-1, 1).astype("int32")
+    return jax.lax.gather(values.ravel(), places, rows, (length,), mode="promise_in_bounds")

@@ -6,13 +6,16 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from rdbp_jax.kernels.settings import AS_WRITTEN
+
 LAYOUT = ("NHWC", "HWIO", "NHWC")
 
 
 def conv(x: jax.Array, kernel: jax.Array, stride: int = 1, padding: int = 0) -> jax.Array:
-    return lax.conv_general_dilated(
-        x, kernel, (stride, stride), [(padding, padding)] * 2, dimension_numbers=LAYOUT
-    )
+    with jax.named_scope(AS_WRITTEN):
+        return lax.conv_general_dilated(
+            x, kernel, (stride, stride), [(padding, padding)] * 2, dimension_numbers=LAYOUT
+        )
 
 
 def conv_pool(
@@ -27,4 +30,5 @@ def conv_pool(
 
 
 def _max_pool(x: jax.Array) -> jax.Array:
-    return lax.reduce_window(x, -jnp.inf, lax.max, (1, 2, 2, 1), (1, 2, 2, 1), "VALID")
+    with jax.named_scope(AS_WRITTEN):
+        return lax.reduce_window(x, -jnp.inf, lax.max, (1, 2, 2, 1), (1, 2, 2, 1), "VALID")

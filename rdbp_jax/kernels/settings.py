@@ -12,6 +12,7 @@ from rdbp_jax.errors import unknown_name
 
 PATHS = ("winograd", "matmul", "patches", "reference")
 DEFINITION = "rdbp_jax: the second choice defines the first"
+AS_WRITTEN = "rdbp_jax_as_written"  # The named scope in which `fast_layers` replaces nothing.
 PRECISIONS = ("float32", "tf32", "bfloat16")
 
 
@@ -34,11 +35,11 @@ class Kernels(NamedTuple):
             raise unknown_name("precision", str(self.precision), PRECISIONS)
         return self
 
-    def compiler_options(self) -> dict[str, Any]:
+    def compiler_options(self, splits_loops: bool = True) -> dict[str, Any]:
         if jax.default_backend() == "cpu":
             # XLA would drop the kernels' barriers just before it fuses, which is what they are for.
-            keep_barriers = {"xla_disable_hlo_passes": "cse_barrier_expander"}
-            return keep_barriers | {"xla_cpu_prefer_vector_width": 512}
+            skipped = "cse_barrier_expander" + ",cpu-parallel-task-assigner" * (not splits_loops)
+            return {"xla_disable_hlo_passes": skipped, "xla_cpu_prefer_vector_width": 512}
         on_gpu = jax.default_backend() == "gpu"
         return {"xla_gpu_deterministic_ops": True} if on_gpu and self.deterministic else {}
 
@@ -51,8 +52,14 @@ def defined_as(fast: jax.Array, definition: Callable[[], jax.Array]) -> jax.Arra
     """``fast``. A trace that asks for it also gets the plain form, which is never computed."""
     if not using.value.with_definition or using.value.by_definition:
         return fast
-    plain = definition().astype(fast.dtype)
+    with jax.named_scope(AS_WRITTEN):
+        plain = definition().astype(fast.dtype)
     return checkpoint_name(jax.lax.select_n(False, fast, plain), DEFINITION)
+
+
+def exact_products() -> contextlib.AbstractContextManager[None]:
+    """Products keep float32 inside. A CPU's always do, and saying so slows JAX 0.12 eightfold."""
+    return jax.default_matmul_precision("default" if jax.default_backend() == "cpu" else "float32")
 
 
 def default_path() -> str:
@@ -70,5 +77,5 @@ def at_precision(x: jax.Array, kernel: jax.Array) -> Iterator[tuple[jax.Array, j
         yield x, kernel
     else:
         reduced = precision == "tf32" and jax.default_backend() != "cpu"
-        with jax.default_matmul_precision("tensorfloat32" if reduced else "float32"):
+        with jax.default_matmul_precision("tensorfloat32") if reduced else exact_products():
             yield x, kernel

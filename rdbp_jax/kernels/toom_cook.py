@@ -19,13 +19,16 @@ class Transforms(NamedTuple):
     kernel: np.ndarray
     outputs: np.ndarray
 
-    def along_axis(self, tiles: int, length: int) -> np.ndarray:
-        """Cuts an axis into its overlapping tiles and transforms them: ``[point, tile, :]``."""
+    def along_axis(self, tiles: int, length: int, padding: int = 0) -> np.ndarray:
+        """Cuts an axis into its overlapping tiles and transforms them: ``[point, tile, :]``.
+
+        The axis is taken to have so much ``padding`` before it, and any number of zeros after.
+        """
         points = len(self.inputs)
-        matrix = np.zeros((points, tiles, max(length, TILE * (tiles - 1) + points)))
+        matrix = np.zeros((points, tiles, max(padding + length, TILE * (tiles - 1) + points)))
         for tile in range(tiles):
             matrix[:, tile, TILE * tile : TILE * tile + points] = self.inputs
-        return matrix[..., :length]
+        return matrix[..., padding : padding + length]
 
 
 @functools.cache

@@ -9,7 +9,9 @@ import numpy as np
 import optax
 
 from rdbp_jax.activations import PAPER_HINGE
-from rdbp_jax.learner import Batch, Context, Method, Metrics, Net, Params, layer_name
+from rdbp_jax.core.slicing import scan_groups, slice_size
+from rdbp_jax.learner import RECORDS, Batch, Context, Method, Metrics, Net, Params, layer_name
+from rdbp_jax.models.layers import cached_images
 from rdbp_jax.resets.diagnose import layer_statistics
 from rdbp_jax.transforms import dbp_states
 
@@ -41,26 +43,37 @@ class Diagnostics(Method):
         rows = jax.random.permutation(ctx.key, data.rows) if shuffled else jnp.arange(data.rows)
         sample = data.take(rows[: self.sample_size])
 
-        def loss(params: Params) -> tuple[jax.Array, dict[str, jax.Array]]:
-            logits, features = ctx.forward(net._replace(params=params), sample.images)
-            return ctx.benchmark.loss(logits, sample.labels), features
+        def loss(params: Params, batch: Batch) -> tuple[jax.Array, Any]:
+            logits, sown = ctx.learner.recording(params, batch.images, RECORDS, net.collections)
+            share = batch.rows / sample.rows
+            return share * ctx.benchmark.loss(ctx.masked(logits), batch.labels), (share, *sown)
 
-        grads, features = jax.grad(loss, has_aux=True)(net.params)
-        _, preactivations = ctx.forward(net, sample.images, "preactivations")
-        _, curves = ctx.forward(net, sample.images[:1], "activation_curves")
-        if not features:  # The model sows none, so they are read off its trace.
-            found = ctx.learner.unit_features(net, sample.images)
-            features = {layer_name(path): values for path, values in found.items()}
-            preactivations = preactivations or {
-                layer_name(k): v for k, v in found.preactivations.items()
-            }
+        def add_slice(so_far: Params, part: jax.Array) -> tuple[Params, Any]:
+            batch = sample.take(part)
+            grads, (share, features, before, curves) = jax.grad(loss, has_aux=True)(
+                net.params, batch
+            )
+            if not features:  # The model sows none, so they are read off its trace.
+                found = ctx.learner.unit_features(net, batch.images)
+                features = {layer_name(path): values for path, values in found.items()}
+                before = before or {layer_name(k): v for k, v in found.preactivations.items()}
+            spreads = {k: preactivation_statistics(v, self.hinge) for k, v in before.items()}
+            by_slice = jax.tree.map(lambda x: jnp.asarray(x)[None], (share, spreads, curves))
+            return optax.tree.add(so_far, grads), (features, *by_slice)
+
+        # Running statistics are all that joins a batch's rows, and here they stand still.
+        limit = cached_images() if "batch_stats" in net.collections else None
+        places, size = jnp.arange(sample.rows), slice_size(ctx.learner.model, sample.rows, limit)
+        grads, (features, shares, spreads, curves) = scan_groups(
+            add_slice, optax.tree.zeros_like(net.params), places, size
+        )
 
         factors = {k: v for found in dbp_states(net.opt_state) for k, v in found.factors.items()}
         by_layer = [
-            *((k, preactivation_statistics(v, self.hinge)) for k, v in preactivations.items()),
+            *((k, _over_slices(v, shares)) for k, v in spreads.items()),
             *((k, layer_statistics(v)) for k, v in features.items()),
             *((k, _weight_statistics(v, grads[k])) for k, v in net.params.items()),
-            *((k, {"activation_curve": v}) for k, v in curves.items()),
+            *((k, {"activation_curve": v[0]}) for k, v in curves.items()),
             *((k, {"dbp_factor": v}) for k, v in factors.items()),
         ]
         metrics = {f"{layer}/{k}": v for layer, values in by_layer for k, v in values.items()}
@@ -81,6 +94,14 @@ def preactivation_statistics(values: jax.Array, hinge: float) -> Metrics:
         "above_zero": above,
         "histogram": jnp.zeros(2 * _BINS_A_SIDE, jnp.int32).at[bins].add(1),
     }
+
+
+def _over_slices(by_slice: Metrics, shares: jax.Array) -> Metrics:
+    """The `preactivation_statistics` of all the slices together."""
+    whole = {k: v.sum(0) if k == "histogram" else (shares * v).sum() for k, v in by_slice.items()}
+    offsets = by_slice["preactivation_mean"] - whole["preactivation_mean"]
+    variance = (shares * (by_slice["preactivation_std"] ** 2 + offsets**2)).sum()
+    return whole | {"preactivation_std": jnp.sqrt(variance)}
 
 
 def _weight_statistics(params: Any, grads: Any) -> Metrics:

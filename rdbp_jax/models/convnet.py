@@ -1,5 +1,7 @@
 """The paper's classifier."""
 
+import functools
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -86,11 +88,14 @@ class _ConvBlock(HiddenBlock):
         kernel, bias = kernel_and_bias(self, (self.size, self.size, x.shape[-1], self.units))
         dtype = jnp.result_type(x, kernel)
         x, kernel = x.astype(dtype), kernel.astype(dtype)
-        if self.wants("preactivations"):
-            self.record(
-                "preactivations", kernels.preactivations(x, kernel, bias, path=self.kernel_path)
-            )
+        record = functools.partial(self.record, "preactivations")
         pooled = kernels.conv_pool(
-            x, kernel, bias, self.activation, pool_first=self.pool_first, path=self.kernel_path
+            x,
+            kernel,
+            bias,
+            self.activation,
+            pool_first=self.pool_first,
+            path=self.kernel_path,
+            observe=record if self.wants("preactivations") else None,
         )
         return self.record_outputs(pooled)

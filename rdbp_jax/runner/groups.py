@@ -26,6 +26,7 @@ from rdbp_jax.runner.digests import Source, read_source, trace_digest
 # On a CPU a compiled program holds one or two thousand memory mappings, and Linux aborts a process
 # at 65,530. So only this many stay loaded, and no more groups than that train at once.
 KEPT_PROGRAMS = 20
+CORE_WEIGHTS = 150_000  # So many stay in a core's own cache.
 # The code that every run goes through, besides its recipe and its benchmark.
 LOOP = (loop.start, loop.run_task, Context, Learner)
 
@@ -203,6 +204,10 @@ def has_convolutions(group: Group) -> bool:
 
 def weight_count(group: Group) -> int:
     return sum(leaf.size for leaf in jax.tree.leaves(carry_shapes(group).net.params))
+
+
+def is_small(group: Group) -> bool:
+    return not has_convolutions(group) and weight_count(group) <= CORE_WEIGHTS
 
 
 @functools.lru_cache(256)

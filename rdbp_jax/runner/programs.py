@@ -14,8 +14,9 @@ import numpy as np
 from rdbp_jax.core.feed import Chunk
 from rdbp_jax.core.loop import Span
 from rdbp_jax.kernels import Kernels, using
+from rdbp_jax.kernels.settings import exact_products
 from rdbp_jax.learner import RUN_AXIS
-from rdbp_jax.runner.groups import KEPT_PROGRAMS, Group, carry_shapes, chunk_shapes
+from rdbp_jax.runner.groups import KEPT_PROGRAMS, Group, carry_shapes, chunk_shapes, is_small
 
 DEVICE_AXIS = "devices"
 # On a CPU such a call blocks a thread of XLA's pool while it waits for others of that pool, so as
@@ -62,12 +63,14 @@ class ChunkProgram:
             if self._compiled is None:
                 started = time.perf_counter()
                 # Only convolutions may round their products, and only if the kernels say so.
-                with jax.default_matmul_precision("float32"), using(self._kernels):
+                with exact_products(), using(self._kernels):
                     lowered = self.lower()
                     if self._spread.each > 1 and BATCHED_LAPACK.search(lowered.as_text()):
                         lowered = self.lower(vmapped=False)
                 self.tracing_seconds = time.perf_counter() - started
-                self._compiled = lowered.compile(self._kernels.compiler_options())
+                # A small network's loops take longer to share between cores than to run.
+                options = self._kernels.compiler_options(splits_loops=not is_small(self._group))
+                self._compiled = lowered.compile(options)
             return self._compiled
 
     def lower(self, vmapped: bool = True) -> jax.stages.Lowered:

@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 # Raise it in each release that touches the training code. tests/test_provenance.py notices.
-REVISION = 4
+REVISION = 5
 # Stands among the parts of a user's recipe that leaves a value to the benchmark.
 SUPPLIED = "supplied defaults"
 
