@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from rdbp_jax.transforms.quick_keys import quick
+
 Activation = Callable[[jax.Array], jax.Array]
 
 PAPER_HINGE = -3.0
@@ -79,7 +81,8 @@ def randomised_smooth_leaky(
     >>> randomised_smooth_leaky(jnp.array([-100.0]), None, lower=0.25, upper=0.75).tolist()
     [-50.0]
     """
-    share = 0.5 if key is None else jax.random.uniform(key, jnp.shape(x), jnp.result_type(x, 0.0))
+    dtype = jnp.result_type(x, 0.0)
+    share = 0.5 if key is None else jax.random.uniform(quick(key), jnp.shape(x), dtype)
     return smooth_leaky(x, jnp.subtract(upper, lower) * share + lower, sharpness)
 
 

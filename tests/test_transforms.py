@@ -8,6 +8,7 @@ import pytest
 from support import Tiny, saved_arrays, worst_error
 
 from rdbp_jax import Learner, dbp, l2_init, recipes, shrink_perturb, upgd
+from rdbp_jax.transforms.quick_keys import quick
 
 pytestmark = pytest.mark.usefixtures("strict_ranks")
 
@@ -153,3 +154,13 @@ def test_half_precision_keeps_its_types_and_the_state_can_be_donated(optimizer):
 def test_bad_values_are_refused(build, cause):
     with pytest.raises(ValueError, match=cause):
         build()
+
+
+@pytest.mark.parametrize("make_key", [jax.random.key, jax.random.PRNGKey])
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_quick_keys_draw_jaxs_own_numbers(make_key, dtype):
+    def draws(key):
+        return jax.vmap(lambda key: jax.random.normal(key, (7, 33), dtype))(key)
+
+    keys = jax.random.split(make_key(11), 3)
+    np.testing.assert_array_equal(jax.jit(lambda: draws(jax.vmap(quick)(keys)))(), draws(keys))

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import optax
 from jax.typing import ArrayLike
 
+from rdbp_jax.transforms.quick_keys import quick
+
 GENERATOR = "threefry2x32"
 
 
@@ -31,7 +33,7 @@ class NoiseState(NamedTuple):
         leaves, structure = jax.tree.flatten(tree)
         ends = list(itertools.accumulate(leaf.size for leaf in leaves))
         # One draw for all the leaves: `optax.add_noise` starts the generator's loop for each.
-        draw = jax.lax.optimization_barrier(jax.random.normal(now, (max(ends, default=0),)))
+        draw = jax.lax.optimization_barrier(jax.random.normal(quick(now), (max(ends, default=0),)))
         parts = jnp.split(std * draw, ends)
         noisy = [
             x + z.reshape(x.shape).astype(x.dtype) for x, z in zip(leaves, parts, strict=False)
