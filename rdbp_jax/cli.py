@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import gc
 import logging
 import os
 import signal
@@ -31,6 +32,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         swept = settings["sweep"] or {}
         settings["sweep"] = {k: [v.strip() for v in text.split(",")] for k, text in swept.items()}
 
+        # Importing and tracing make millions of objects that last. Scanning them costs a second.
+        gc.set_threshold(50_000)
         from rdbp_jax.runner.run import run
 
         metrics = run(**settings)

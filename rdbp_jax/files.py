@@ -3,8 +3,11 @@
 import contextlib
 import errno
 import os
+import zipfile
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 import filelock
 import numpy as np
@@ -15,6 +18,8 @@ EXAMPLES, SCALE = "examples.npz", "scale.npz"
 Arrays = dict[str, np.ndarray]
 
 NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
+# A flipped bit in a zip's headers can pass for a password, a compression or a name in any encoding.
+DAMAGED_ZIP = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError)
 
 
 class Busy(Exception):
@@ -61,11 +66,14 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write_arrays(path: Path, arrays: Arrays) -> None:
-    path.parent.mkdir(exist_ok=True)
     with replacing(path) as draft, draft.open("wb") as file:
-        np.savez_compressed(file, **arrays)  # type: ignore[arg-type]
+        pack_arrays(file, arrays)
 
 
-def read_arrays(path: Path) -> Arrays:
-    with np.load(path) as archive:
+def pack_arrays(file: IO[bytes], arrays: Arrays) -> None:
+    np.savez_compressed(file, **arrays)  # type: ignore[arg-type]
+
+
+def read_arrays(file: Path | IO[bytes]) -> Arrays:
+    with np.load(file) as archive:
         return dict(archive)

@@ -7,7 +7,6 @@ from support import PAPER, easy_images
 
 from rdbp_jax import ConvNet, Learner, kernels, reludown
 from rdbp_jax.benchmarks.continual_imagenet.scoring import labelled
-from rdbp_jax.files import read_arrays
 from rdbp_jax.learner import Context, Net
 from rdbp_jax.methods.diagnostics import (
     HISTOGRAM_EDGES,
@@ -15,7 +14,7 @@ from rdbp_jax.methods.diagnostics import (
     preactivation_statistics,
 )
 from rdbp_jax.resets.diagnose import layer_statistics
-from rdbp_jax.workdir.snapshots import snapshot_path, snapshot_tasks
+from rdbp_jax.workdir.snapshots import read_snapshot, snapshot_tasks
 
 pytestmark = pytest.mark.usefixtures("strict_ranks")
 
@@ -80,7 +79,7 @@ def test_a_run_records_factors_curves_and_snapshots(small_run, tmp_path):
     assert (table["head/dbp_factor"] == 1).all()
     folder = tmp_path / "work/rdbp/seed0"
     assert snapshot_tasks(folder) == [0, 9, 11]
-    last = read_arrays(snapshot_path(folder, 11))
+    last = read_snapshot(folder, 11)
     assert last["epoch_loss"].shape == last["epoch_accuracy"].shape == (80,)
     assert last["epoch_loss"][-1] == pytest.approx(table["train_loss"].iloc[-1], rel=1e-5)
     x, y = last["fc1/activation_curve"]

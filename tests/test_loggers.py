@@ -2,7 +2,6 @@
 
 import functools
 import json
-import shutil
 import struct
 
 import pandas as pd
@@ -63,7 +62,7 @@ def test_each_seed_is_one_run_with_every_step_once_even_after_a_crash(run, tmp_p
     run("relu", tasks=1)
     run("relu", tasks=3, log="tensorboard,wandb")
     # As if it had been killed before that checkpoint, so that two tasks train again.
-    shutil.rmtree(tmp_path / "relu/seed0/checkpoints/3")
+    (tmp_path / "relu/seed0/checkpoints/3.zip").unlink()
     table = run("relu", log=["tensorboard", "wandb"])
     import wandb
 

@@ -1,12 +1,13 @@
 import collections
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import short, tiny
 
 from rdbp_jax.runner.configs import find_config
 from rdbp_jax.runner.plan import make_grid
-from rdbp_jax.runner.scheduler import CHUNK_SECONDS, Placement, Scheduler
+from rdbp_jax.runner.scheduler import CHUNK_SECONDS, COHORT, Placement, Scheduler
 
 
 def runs(count):
@@ -58,3 +59,13 @@ def test_each_core_vmaps_its_own_share_and_an_interruption_keeps_the_size():
     teams = {job.runs for job in jobs(dict.fromkeys(asked, 0), 40, placement, 0.3)}
     assert teams == {tuple(asked[:5]), tuple(asked[5:])}
     assert Scheduler({asked[0]: 3}, 40, placement, asked).next_job().spread.runs == 5
+
+
+@pytest.mark.parametrize("placement", [Placement(2, 1), Placement(1, 40)])
+def test_only_a_cohort_of_very_many_runs_is_under_way_and_every_batch_is_full(placement):
+    under_way, most = set(), 0
+    for job in jobs(dict.fromkeys(runs(1000), 0), 3, placement, 60):
+        assert job.runs == job.padded
+        under_way = under_way - {*job.runs} if job.tasks.stop == 3 else under_way | {*job.runs}
+        most = max(most, len(under_way))
+    assert COHORT <= most <= COHORT + 40 and not under_way

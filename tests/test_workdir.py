@@ -6,13 +6,15 @@ import shutil
 import filelock
 import numpy as np
 import optax
+import orbax.checkpoint as ocp
 import pytest
 from support import Tiny, easy_images, metrics_files, tiny, write_classes
 
 from rdbp_jax import Learner
 from rdbp_jax.benchmarks.continual_imagenet import dataset
 from rdbp_jax.runner import memory, recorder, workers
-from rdbp_jax.workdir.checkpoints import Checkpoints
+from rdbp_jax.workdir.checkpoints import Checkpoints, Damaged
+from rdbp_jax.workdir.snapshots import snapshot_tasks
 from rdbp_jax.workdir.table import Table
 
 
@@ -105,15 +107,49 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(small_run, tmp_path, 
     small_run("rdbp", tasks=6, workdir=tmp_path / "whole")
     small_run("rdbp", tasks=2)
     small_run("rdbp", tasks=4)
-    files = (tmp_path / "work/rdbp/seed0/checkpoints/4").rglob("*")
-    largest = max((f for f in files if f.is_file()), key=lambda file: file.stat().st_size)
-    largest.write_bytes(damage(largest.read_bytes()))
+    file = tmp_path / "work/rdbp/seed0/checkpoints/4.zip"
+    file.write_bytes(damage(file.read_bytes()))
     small_run("rdbp", tasks=6, quiet=False)
     assert "task 4 of" in capsys.readouterr().out
     assert metrics_files(tmp_path / "work") == metrics_files(tmp_path / "whole")
 
 
-@pytest.mark.parametrize("writes", range(0, 25, 4))
+def test_no_flipped_bit_in_a_checkpoints_file_goes_unseen(tmp_path):
+    checkpoints, tree = Checkpoints(tmp_path), {"a": np.arange(5.0)}
+    checkpoints.save(1, tree)
+    whole, refused = (tmp_path / "1.zip").read_bytes(), 0
+    for place in np.random.default_rng(0).integers(0, 8 * len(whole), 150):
+        data = bytearray(whole)
+        data[place // 8] ^= 1 << int(place % 8)
+        (tmp_path / "1.zip").write_bytes(data)
+        try:
+            np.testing.assert_array_equal(checkpoints.read(1)["a"], tree["a"])
+        except Damaged:
+            refused += 1
+    assert refused > 75  # The rest lie in dates and the like.
+
+
+def test_a_run_has_eight_inodes_however_long_it_is_and_unzips_to_plain_orbax(small_run, tmp_path):
+    for tasks in (2, 21, 32):
+        small_run(tiny, seeds=1, tasks=tasks)
+    folder = tmp_path / "work/tiny/seed0"
+    assert len([folder, *folder.rglob("*")]) == 8
+    assert snapshot_tasks(folder) == [0, 1, 9, 19, 20, 29, 31]
+    shutil.unpack_archive(folder / "checkpoints/32.zip", tmp_path / "unzipped")
+    with ocp.StandardCheckpointer() as reader:
+        assert len(reader.restore(tmp_path / "unzipped/default")["heads.bias"]) == 32
+
+
+def test_a_run_that_dies_before_its_first_checkpoint_starts_again(small_run, tmp_path):
+    small_run(tiny, seeds=1)
+    before = metrics_files(tmp_path)
+    (tmp_path / "work/tiny/seed0/checkpoints/3.zip").unlink()
+    small_run(tiny, seeds=1)
+    assert metrics_files(tmp_path) == before
+    assert Checkpoints(tmp_path / "work/tiny/seed0/checkpoints").steps() == [3, 0]
+
+
+@pytest.mark.parametrize("writes", range(0, 10, 2))
 def test_a_full_disk_stops_the_run_and_loses_nothing(small_run, tmp_path, monkeypatch, writes):
     fsync, left = os.fsync, iter(range(writes))
 

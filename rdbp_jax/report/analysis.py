@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
 from rdbp_jax.benchmarks import ANALYSES, imported
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from rdbp_jax.report.results import Results
 
 CLAIM_COLUMNS = ["claim", "verdict", "measure", "ours", "needs", "seeds"]
@@ -18,7 +19,7 @@ CLAIM_COLUMNS = ["claim", "verdict", "measure", "ours", "needs", "seeds"]
 class Exhibit(NamedTuple):
     name: str
     title: str
-    figure: Figure
+    figure: "Figure"
 
 
 class Analysis:

@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rdbp_jax.files import read_arrays
 from rdbp_jax.workdir.computations import Computation
 from rdbp_jax.workdir.layout import TIMING, metrics_file, place_of
-from rdbp_jax.workdir.snapshots import snapshot_path, snapshot_tasks
+from rdbp_jax.workdir.snapshots import read_snapshot, snapshot_tasks
 from rdbp_jax.workdir.table import Row, require_columns, require_every_task, unreadable
 
 
@@ -42,7 +41,7 @@ class SavedRun:
         return [task for task in snapshot_tasks(self.folder) if task < len(self.metrics)]
 
     def snapshot(self, task: int) -> dict[str, np.ndarray]:
-        return read_arrays(snapshot_path(self.folder, task))
+        return read_snapshot(self.folder, task)
 
     def seconds_a_task(self) -> float:
         """The median, which a busy spell of the machine does not move."""

@@ -23,7 +23,7 @@ from rdbp_jax.runner.scheduler import Scheduler
 from rdbp_jax.runner.state import RunState
 from rdbp_jax.runner.workers import Outcome, Workers
 from rdbp_jax.workdir.redo import starting_afresh
-from rdbp_jax.workdir.snapshots import is_snapshot_task
+from rdbp_jax.workdir.snapshots import SNAPSHOTS, is_snapshot_task
 
 # Late enough for scoring to have as many earlier tasks as it mostly will, and a snapshot's task.
 FIRST_TASK = 19
@@ -69,8 +69,8 @@ def estimate(experiment: Experiment, console: Console, started: float) -> pd.Dat
         return {
             "runs": 1,
             "tasks_left": left[run],
-            # The first and the last checkpoint hold up everything else.
-            "seconds": training + 2 * cost.save_seconds,
+            # The last checkpoint holds up everything else.
+            "seconds": training + cost.save_seconds,
             "disk": cost.disk_bytes * left[run] / tasks,
         }
 
@@ -154,8 +154,8 @@ def _storage(experiment: Experiment, outcome: Outcome) -> tuple[float, float]:
             recorder.save()
             seconds = time.monotonic() - started
         row = sum(len(f.read_bytes().splitlines()[-1]) for f in Path(scratch).rglob("*.csv"))
-        snapshots = size("*.npz") * sum(map(is_snapshot_task, range(tasks)))
-        checkpoint = size("checkpoints/**/*") + (tasks - state.tasks) * memory.kept_bytes(run.group)
+        snapshots = size(SNAPSHOTS) * sum(map(is_snapshot_task, range(tasks)))
+        checkpoint = size("checkpoints/*") + (tasks - state.tasks) * memory.kept_bytes(run.group)
     return seconds, row * tasks + snapshots + 2 * checkpoint
 
 

@@ -10,13 +10,13 @@ from typing import Self
 import numpy as np
 
 from rdbp_jax.core.feed import Feed
-from rdbp_jax.files import Busy, locked, write_arrays
+from rdbp_jax.files import Arrays, Busy, locked
 from rdbp_jax.runner.groups import carry_shapes
 from rdbp_jax.runner.plan import Run, reserved_columns
 from rdbp_jax.runner.state import RunState
 from rdbp_jax.workdir.checkpoints import Checkpoints, Damaged
 from rdbp_jax.workdir.layout import CHECKPOINTS, LOCK, METRICS, TIMING, run_folder, saved_tasks
-from rdbp_jax.workdir.snapshots import is_snapshot_task, snapshot_path
+from rdbp_jax.workdir.snapshots import add_snapshots, is_snapshot_task
 from rdbp_jax.workdir.table import Row, Table, unreadable
 
 # A minute, less room for the chunk under way and for the saves of the other runs.
@@ -37,10 +37,11 @@ class Recorder:
         self._timing = Table(self.folder / TIMING)
         self._checkpoints = Checkpoints(self.folder / CHECKPOINTS)
         self._unwritten: list[tuple[Row, Row]] = []
+        self._snapshots: dict[int, Arrays] = {}
         self._unsaved: RunState | None = None
         self.done = min(tasks, saved_tasks(self.folder))
         self.repeated_tasks = 0  # That an earlier process had trained past its last checkpoint.
-        self._saved_at = time.monotonic()
+        self._saved_at: float | None = None  # The clock starts when the run first has its turn.
 
     def __enter__(self) -> Self:
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -69,19 +70,16 @@ class Recorder:
             self.done = tasks
             return None
         # Before its first row, a run's code may still change, and its initial state with it.
-        state = self._last_good_state(steps, say) if rows else None
-        if state is None and rows:
+        if not rows:
+            self._checkpoints.begin()
+        state = self._last_good_state(steps if rows else [0], say)
+        if state is None:
             raise ValueError(
                 f"{self.folder} has no usable checkpoint for its {rows} rows of metrics: "
                 "move that folder away to train the run again"
             )
-        if state is None:
-            state = RunState.blank(self._run.group, self._run.first_carry())
-            self._checkpoints.discard_after(-1)
-            self._checkpoints.save(0, state.tree)
         self._checkpoints.discard_after(state.tasks)
-        self.repeated_tasks, self._saved_at = rows - state.tasks, time.monotonic()
-        self.done = state.tasks
+        self.repeated_tasks, self.done = rows - state.tasks, state.tasks
         for table in (self._metrics, self._timing):
             table.keep_tasks_before(state.tasks)
         return state if state.tasks < tasks else None
@@ -90,22 +88,28 @@ class Recorder:
         self, tasks: range, metrics: dict[str, np.ndarray], state: RunState, seconds: float
     ) -> list[Row]:
         """Take a chunk's results, with the seconds that each task took. Returns their rows."""
+        if self._saved_at is None:
+            self._saved_at = time.monotonic() - seconds * len(tasks)
         for index, task in enumerate(tasks):
             values = {name: column[index] for name, column in metrics.items()}
             row = self._row(task, {k: v for k, v in values.items() if v.ndim == 0})
             timing = {"task": str(task), "seconds": "" if values["diverged"] else f"{seconds:.4g}"}
             self._unwritten.append((row, timing))
             if (is_snapshot_task(task) or task == self._tasks - 1) and not values["diverged"]:
-                arrays = {k: v for k, v in values.items() if v.ndim > 0}
-                write_arrays(snapshot_path(self.folder, task), arrays)
+                self._snapshots[task] = {k: v for k, v in values.items() if v.ndim > 0}
         self._unsaved, self.done = state, state.tasks
         return [row for row, _ in self._unwritten[-len(tasks) :]]
 
     @property
     def save_is_due(self) -> bool:
-        return self._unsaved is not None and time.monotonic() - self._saved_at >= CHECKPOINT_SECONDS
+        if self._unsaved is None or self._saved_at is None:
+            return False
+        return self.done == self._tasks or time.monotonic() - self._saved_at >= CHECKPOINT_SECONDS
 
     def write_rows(self) -> None:
+        if self._snapshots:
+            add_snapshots(self.folder, self._snapshots)
+            self._snapshots = {}
         if self._unwritten:
             metrics, timing = zip(*self._unwritten, strict=True)
             self._metrics.append(metrics)
@@ -122,6 +126,8 @@ class Recorder:
 
     def _last_good_state(self, steps: list[int], say: Callable[[str], None]) -> RunState | None:
         for step in steps:
+            if step == 0:
+                return RunState.blank(self._run.group, self._run.first_carry())
             like = RunState.blank(self._run.group, carry_shapes(self._run.group), step)
             try:
                 return RunState.from_tree(self._checkpoints.restore(step, like.tree), step)

@@ -6,7 +6,6 @@ from typing import Any
 
 import pandas as pd
 
-from rdbp_jax.report.closing import closing_words
 from rdbp_jax.report.results import read_results
 from rdbp_jax.runner.console import Console
 from rdbp_jax.runner.dry_run import estimate
@@ -52,6 +51,8 @@ def run(config: Configs = "rdbp", **keywords: Any) -> pd.DataFrame:
             submit(cluster, settings, experiment, console)
         else:
             train(experiment, console, settings.callback)
+        from rdbp_jax.report.closing import closing_words  # Training need not wait for matplotlib.
+
         folders = (run_folder(folder, one.config, one.swept, one.seed) for one in runs)
         results = read_results(experiment.manifest, folders, experiment.tasks)
         console.say(closing_words(results, folder))

@@ -100,7 +100,7 @@ def _train_wave(
     if placement.workers == 1:  # An accelerator would stand idle while each group compiled.
         workers.compile_ahead(scheduler.spreads)
     states.clear()
-    writer = _Writer(experiment, list(recorders.values()))
+    writer = _Writer(experiment)
 
     with stop_requests() as signals, contextlib.ExitStack() as cleanup:
         cleanup.callback(writer.save_all)
@@ -115,13 +115,14 @@ def _train_wave(
                 workers.fill(scheduler)
             if not workers.busy:
                 break
-            writer.write_what_is_due()
-            for job, new_states, metrics, seconds in workers.finished(timeout=0.2):
+            has_saved = writer.write_what_is_due()
+            for job, new_states, metrics, seconds in workers.finished(0 if has_saved else 0.2):
                 scheduler.finished(job, seconds)
                 share = (seconds or 0) / len(job.tasks) / len(job.runs)
                 rows = []
                 for run in job.runs:
                     own = recorders[run].record(job.tasks, metrics[run], new_states[run], share)
+                    writer.expect(recorders[run])
                     loggers.add(run, own)
                     rows += own
                 console.advance(metrics.values(), seconds or 0)
@@ -134,28 +135,35 @@ def _train_wave(
 class _Writer:
     """Decides when results reach the disk. The checksums of their data always go first."""
 
-    def __init__(self, experiment: Experiment, recorders: list[Recorder]) -> None:
+    def __init__(self, experiment: Experiment) -> None:
         self._feed, self._workdir = experiment.feed, experiment.workdir
-        self._recorders = recorders
+        self._unsaved: dict[Recorder, None] = {}  # In order, and only of the runs under way.
         self._checksums = 0
         self._rows_due = 0.0
 
-    def write_what_is_due(self) -> None:
+    def expect(self, recorder: Recorder) -> None:
+        self._unsaved[recorder] = None
+
+    def write_what_is_due(self) -> bool:
+        """Returns whether that included a checkpoint, in which case more may be due."""
         if (started := time.monotonic()) >= self._rows_due:
             self._write_checksums()
-            for recorder in self._recorders:
+            for recorder in self._unsaved:
                 recorder.write_rows()
             took = time.monotonic() - started
             self._rows_due = started + max(ROWS_SECONDS, took / WRITING_SHARE)
         # One at a time, so that the workers are given new jobs in between.
-        if due := next((r for r in self._recorders if r.save_is_due), None):
+        if due := next((r for r in self._unsaved if r.save_is_due), None):
             self._write_checksums()
             due.save()
+            del self._unsaved[due]
+        return due is not None
 
     def save_all(self) -> None:
         self._write_checksums()
-        for recorder in self._recorders:
+        for recorder in self._unsaved:
             recorder.save()
+        self._unsaved.clear()
 
     def _write_checksums(self) -> None:
         checksums = self._feed.checksums.copy()

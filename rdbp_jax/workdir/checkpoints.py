@@ -1,5 +1,8 @@
 """One run's Orbax checkpoints. The step is the number of finished tasks.
 
+Each is one zip file, since clusters limit the number of files. Step 0 is an empty one: it says that
+the run has begun, and a run's first state follows from its seed.
+
 Orbax only ever sees a copy in a temporary folder. It takes the brackets in a path for a pattern
 and its backslashes for separators, and then writes a checkpoint that it cannot read.
 """
@@ -7,10 +10,12 @@ and its backslashes for separators, and then writes a checkpoint that it cannot 
 import contextlib
 import errno
 import hashlib
+import io
 import json
 import os
 import shutil
 import tempfile
+import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -19,7 +24,7 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
-from rdbp_jax.files import Arrays
+from rdbp_jax.files import DAMAGED_ZIP, Arrays, replacing
 from rdbp_jax.workdir.layout import checkpoint_steps
 
 DIGESTS, TREE = "digests.json", "default"
@@ -36,8 +41,14 @@ class Checkpoints:
         self.folder = folder.absolute()
 
     def steps(self) -> list[int]:
-        """Newest first. A folder gets its number only once it is complete and has been read."""
+        """Newest first. A file gets its number only once it is complete and has been read."""
         return checkpoint_steps(self.folder)
+
+    def begin(self) -> None:
+        self.discard_after(-1)
+        self.folder.mkdir(exist_ok=True)
+        with replacing(self._zip(0)) as draft:
+            zipfile.ZipFile(draft, "w").close()
 
     def save(self, step: int, tree: Any) -> None:
         if step <= max(self.steps(), default=-1):
@@ -45,33 +56,26 @@ class Checkpoints:
         arrays = {name: np.asarray(leaf) for name, leaf in _named(tree).items() if leaf.size}
         with self._scratch("save") as scratch:
             _require_room(scratch, sum(array.nbytes for array in arrays.values()))
-            options = ocp.CheckpointManagerOptions(enable_async_checkpointing=False)
-            with ocp.CheckpointManager(scratch, options=options) as manager:
-                manager.save(step, args=ocp.args.StandardSave(arrays))
-            if _contents(_restored(scratch / str(step))) != _contents(arrays):
+            with ocp.Checkpointer(ocp.StandardCheckpointHandler()) as writer:
+                writer.save(scratch / TREE, arrays)
+            if _contents(_restored(scratch)) != _contents(arrays):
                 raise OSError("Orbax did not read back what it wrote")
-            self._adopt(scratch / str(step))
+            self._adopt(scratch, step)
         for old in self.steps()[KEPT_STEPS:]:
-            shutil.rmtree(self.folder / str(old))
+            self._remove(old)
 
     def read(self, step: int) -> Arrays:
         """The saved arrays, by their paths in the tree."""
-        folder = self.folder / str(step)
-        try:
-            digests = json.loads((folder / DIGESTS).read_bytes())
-            intact = all(_digest(folder / name) == digest for name, digest in digests.items())
-        except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError):
-            intact = False
-        if not intact:
-            raise Damaged(folder)
         with self._scratch("read") as scratch:
-            tree = shutil.copytree(folder, scratch / str(step)) / TREE
+            if not self._copy_out(step, scratch):
+                raise Damaged(self._zip(step))
+            tree = scratch / TREE
             # Release 0.2.0, under a path with brackets, left the arrays one folder further down.
             if not (tree / "manifest.ocdbt").exists():
                 if not (tree / "ocdbt.process_0").exists():
-                    raise Damaged(folder)
+                    raise Damaged(self._zip(step))
                 shutil.copytree(tree / "ocdbt.process_0", tree, dirs_exist_ok=True)
-            return _restored(tree.parent)
+            return _restored(scratch)
 
     def restore(self, step: int, like: Any, whole: bool = True) -> Any:
         """The tree that was saved, or a part of it, in the structure and shapes of ``like``."""
@@ -90,23 +94,41 @@ class Checkpoints:
         """Make way for a run that goes on from ``step``, since the later ones are damaged."""
         for later in self.steps():
             if later > step:
-                shutil.rmtree(self.folder / str(later))
+                self._remove(later)
 
-    def _adopt(self, written: Path) -> None:
-        """Copy a checkpoint in. It takes its number in one step, once it is all on the disk."""
-        draft = self.folder / ".draft"
-        shutil.rmtree(draft, ignore_errors=True)
+    def _zip(self, step: int) -> Path:
+        return self.folder / f"{step}.zip"
+
+    def _remove(self, step: int) -> None:
+        if (unzipped := self.folder / str(step)).exists():
+            shutil.rmtree(unzipped)
+        self._zip(step).unlink(missing_ok=True)
+
+    def _adopt(self, written: Path, step: int) -> None:
         files = [f.relative_to(written) for f in sorted(written.rglob("*")) if f.is_file()]
         # Orbax restores flipped bits without a word, so each file's digest is kept beside it.
         digests = {file.as_posix(): _digest(written / file) for file in files}
-        (written / DIGESTS).write_text(json.dumps(digests, indent=2))
-        for file in [*files, Path(DIGESTS)]:
-            (draft / file).parent.mkdir(parents=True, exist_ok=True)
-            with (written / file).open("rb") as source, (draft / file).open("wb") as copy:
-                shutil.copyfileobj(source, copy)
-                copy.flush()
-                os.fsync(copy.fileno())
-        draft.rename(self.folder / written.name)
+        self.folder.mkdir(exist_ok=True)
+        # A kill leaves a draft, which no later step's would replace.
+        for draft in self.folder.glob(".*.draft"):
+            draft.unlink()
+        with replacing(self._zip(step)) as draft, zipfile.ZipFile(draft, "w") as archive:
+            archive.writestr(DIGESTS, json.dumps(digests, indent=2))
+            for name in digests:
+                archive.write(written / name, name)
+
+    def _copy_out(self, step: int, scratch: Path) -> bool:
+        """Whether the checkpoint holds what was written."""
+        try:
+            if self._zip(step).exists():
+                # From memory, where an offset that points nowhere is no fault of the disk.
+                zipfile.ZipFile(io.BytesIO(self._zip(step).read_bytes())).extractall(scratch)
+            else:
+                shutil.copytree(self.folder / str(step), scratch, dirs_exist_ok=True)
+            digests = json.loads((scratch / DIGESTS).read_bytes())
+            return all(_digest(scratch / name) == digest for name, digest in digests.items())
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError, *DAMAGED_ZIP):
+            return False
 
     @contextlib.contextmanager
     def _scratch(self, verb: str) -> Iterator[Path]:

@@ -47,8 +47,9 @@ def metrics_file(folder: Path) -> Path:
 
 
 def checkpoint_steps(folder: Path) -> list[int]:
-    """The numbered folders in a folder of checkpoints, newest first."""
-    return sorted((int(f.name) for f in folder.glob("[0-9]*") if f.name.isdigit()), reverse=True)
+    """Those in a folder of checkpoints, newest first. Format 1 has them as folders, unzipped."""
+    names = (file.name.removesuffix(".zip") for file in folder.glob("[0-9]*"))
+    return sorted({int(name) for name in names if name.isdigit()}, reverse=True)
 
 
 def saved_tasks(folder: Path) -> int:

@@ -16,7 +16,7 @@ from rdbp_jax.workdir.computations import Computation, differences
 from rdbp_jax.workdir.layout import CHECKSUMS, MANIFEST, RECIPE_FILES, run_folders
 from rdbp_jax.workdir.migration import FIRST_BENCHMARK, upgraded
 
-FORMAT = 1
+FORMAT = 2
 SHARED_FILES = (EXAMPLES, SCALE, CHECKSUMS, layout.PLOT)
 
 Manifest = dict[str, Any]
@@ -129,9 +129,9 @@ def read_manifest(workdir: Path) -> Manifest:
         raise ValueError(
             f"{path} is not our manifest: restore it, or use another workdir"
         ) from error
-    if version != FORMAT:
+    if version not in range(1, FORMAT + 1):
         raise ValueError(f"{path} has format {version}, not {FORMAT}: upgrade rdbp_jax")
-    return upgraded(manifest)
+    return upgraded(manifest) | {"format": FORMAT}
 
 
 def manifest_for(workdir: Path, command: Manifest) -> Manifest | None:

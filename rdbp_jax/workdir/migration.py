@@ -1,4 +1,4 @@
-"""Reads ``run.json`` as earlier releases wrote it. Their checkpoints and tables need no change.
+"""Reads ``run.json`` as earlier releases wrote it. Their other files are read as they stand.
 
 Up to 0.2.0 there was one benchmark, so the file did not describe it. What follows is therefore
 fixed for ever, and must not follow later changes to that benchmark.
