@@ -3,39 +3,56 @@
 ``plain`` does RDBP's work as the published code does: eager, channels first, and the activation
 before pooling. ``tuned`` has channels last, pooling first, a batched optimizer, and on a CPU a
 single-threaded process a core. ``graphs`` replays the tuned step from a CUDA graph, which holds
-every seed on a stream of its own. ``replay`` is plain ReLU with a step of the VAE.
+every seed on a stream of its own. ``replay`` is plain ReLU with a step of the VAE. ``resnet``
+is ResNet-18 in eager mode.
 """
 
 import copy
+import itertools
 import multiprocessing
 import os
 import statistics
 import time
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
+import psutil
 import torch
 from torch import nn
 from torch.nn import functional as F
 
-from rdbp_jax.benchmarks import ContinualImageNet
+from speed.commands import peak_bytes
+
+if TYPE_CHECKING:  # PyTorch's processes must not import JAX, which would count as their memory.
+    from rdbp_jax.benchmarks import ContinualImageNet
 
 HINGE, DECREASE = -3.0, 0.15
 BATCHES, SECONDS = 12, 4.0
+KEEP_BUFFERS = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
 
 Step = Callable[[torch.Tensor, torch.Tensor], None]
 
 
 def milliseconds_per_seed_step(
-    style: str, protocol: ContinualImageNet, device: str, cores: int, seeds: int
+    style: str, protocol: "ContinualImageNet", device: str, cores: int, seeds: int
 ) -> float:
     processes = min(cores, seeds) if style == "tuned" and device == "cpu" else 1
     # glibc would hand large buffers back after every step, and PyTorch would pay in page faults.
-    os.environ["MALLOC_MMAP_THRESHOLD_"] = str(32 << 20)
-    os.environ["MALLOC_TRIM_THRESHOLD_"] = str(1 << 30)
+    os.environ.update(KEEP_BUFFERS)
     job = (style, protocol.width, protocol.batch_size, device, processes > 1, seeds)
     with multiprocessing.get_context("spawn").Pool(processes) as pool:
         seconds = pool.starmap(_seconds_per_step, [job] * processes, chunksize=1)
     return 1000 * statistics.mean(seconds) / processes
+
+
+def peak_bytes_of(style: str, protocol: "ContinualImageNet", device: str) -> int:
+    """Of a whole process that trains, with the allocator as users have it."""
+    for name in KEEP_BUFFERS:
+        os.environ.pop(name, None)
+    job = (style, protocol.width, protocol.batch_size, device, False, 1)
+    process = multiprocessing.get_context("spawn").Process(target=_seconds_per_step, args=job)
+    process.start()
+    return peak_bytes(psutil.Process(process.pid), process.is_alive)
 
 
 def errors(device: str, batch: int) -> tuple[float, float]:
@@ -97,6 +114,39 @@ def _classifier_step(style: str, width: float, device: str) -> Step:
     return step
 
 
+class Block(nn.Module):
+    def __init__(self, inputs: int, channels: int) -> None:
+        super().__init__()
+        stride = 1 if inputs == channels else 2
+        self.first, self.second = _conv(inputs, channels, 3, stride), _conv(channels, channels, 3)
+        self.shortcut = nn.Identity() if stride == 1 else _conv(inputs, channels, 1, stride)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return (self.second(self.first(x).relu_()) + self.shortcut(x)).relu_()
+
+
+def _conv(inputs: int, channels: int, size: int, stride: int = 1) -> nn.Module:
+    return nn.Sequential(
+        nn.Conv2d(inputs, channels, size, stride, size // 2), nn.BatchNorm2d(channels)
+    )
+
+
+def _resnet_step(device: str) -> Step:
+    blocks = (
+        Block(*pair) for pair in itertools.pairwise((64, 64, 64, 128, 128, 256, 256, 512, 512))
+    )
+    head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, 2)
+    network = nn.Sequential(_conv(3, 64, 3), nn.ReLU(inplace=True), *blocks, *head).to(device)
+    sgd = torch.optim.SGD(network.parameters(), 0.01, 0.9)
+
+    def step(images: torch.Tensor, labels: torch.Tensor) -> None:
+        sgd.zero_grad()
+        F.cross_entropy(network(images), labels).backward()
+        sgd.step()
+
+    return step
+
+
 def _vae_step(width: float, device: str) -> Step:
     a, b, c = (round(units * width) for units in (32, 64, 128))
     down = [nn.Conv2d(*pair, 4, 2, 1) for pair in ((4, a), (a, b), (b, c))]
@@ -147,12 +197,15 @@ def _seconds_per_step(
     if one_thread:
         torch.set_num_threads(1)
     torch.set_flush_denormal(True)
-    images = torch.normal(0.0, 0.26, (BATCHES * batch, 3, 32, 32), device=device)
+    batches = 3 if (style, device) == ("resnet", "cpu") else BATCHES
+    images = torch.normal(0.0, 0.26, (batches * batch, 3, 32, 32), device=device)
     labels = torch.randint(0, 2, (len(images),), device=device)
     rows = torch.arange(batch, device=device)
 
     def one_seed() -> Callable[[], None]:
-        parts = [_classifier_step(style, width, device)]
+        parts = [
+            _resnet_step(device) if style == "resnet" else _classifier_step(style, width, device)
+        ]
         parts += [_vae_step(width, device)] if style == "replay" else []
 
         def step() -> None:
@@ -166,9 +219,9 @@ def _seconds_per_step(
     epochs: list[float] = []
     while len(epochs) < 4 or sum(epochs[1:]) < SECONDS:
         started = time.perf_counter()
-        for chosen in torch.randperm(len(images), device=device).view(BATCHES, batch):
+        for chosen in torch.randperm(len(images), device=device).view(batches, batch):
             rows.copy_(chosen)
             step()
         rows[0].item()  # Waits for an accelerator.
         epochs.append(time.perf_counter() - started)
-    return statistics.median(epochs[1:]) / BATCHES / len(steps)  # The first epoch only warms up.
+    return statistics.median(epochs[1:]) / batches / len(steps)  # The first epoch only warms up.

@@ -14,6 +14,7 @@ from jax.flatten_util import ravel_pytree
 from rdbp_jax.benchmarks import ContinualImageNet
 from rdbp_jax.core.feed import DataRequest
 from rdbp_jax.kernels import Kernels, using
+from rdbp_jax.kernels.settings import exact_products
 from rdbp_jax.learner import cross_entropy
 from rdbp_jax.models import ConvNet
 from rdbp_jax.runner.configs import find_config
@@ -45,7 +46,7 @@ def errors() -> dict[str, tuple[float, float]]:
             logits: Any = ConvNet().apply(variables, images)
             return cross_entropy(logits, jax.numpy.arange(BATCH) % 2), logits
 
-        with jax.default_matmul_precision("float32"), using(kernels):
+        with exact_products(), using(kernels):
             arguments = jax.tree.map(dtype, (variables, images))
             gradient, logits = jax.jit(jax.grad(loss, has_aux=True))(*arguments)
         return [np.asarray(ravel_pytree(value)[0], np.float64) for value in (logits, gradient)]
