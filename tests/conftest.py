@@ -12,6 +12,8 @@ from support import SHARED, SMALL, easy_images, tiny, write_classes
 
 import rdbp_jax
 from rdbp_jax.runner import groups
+from rdbp_jax.runner.recorder import Recorder
+from rdbp_jax.workdir.checkpoints import _named
 
 # The suite mostly waits for the compiler, and its programs are too small to repay tuning.
 QUICK_COMPILING = (
@@ -106,3 +108,18 @@ def compilations():
     jax.monitoring.register_event_duration_secs_listener(listen)
     yield seen
     jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@pytest.fixture
+def first_arrays(monkeypatch):
+    """By folder, the state that each run starts from, named as a checkpoint would name it."""
+    found, resume = {}, Recorder.resume
+
+    def watched(self, say):
+        state = resume(self, say)
+        if state is not None and not state.tasks:
+            found[self.folder] = _named(state.tree)
+        return state
+
+    monkeypatch.setattr(Recorder, "resume", watched)
+    return found

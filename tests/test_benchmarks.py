@@ -204,14 +204,15 @@ def test_a_method_changes_the_minibatch_that_trains(run):
         run(shrunk)
 
 
-def test_l2_init_pulls_toward_pretrained_weights(run, tmp_path):
+def test_l2_init_pulls_toward_pretrained_weights(first_arrays, run, tmp_path):
     weights = {"fc2": {"kernel": np.full((32, 32), 0.1)}}
 
     def tuned(name="fc2"):
         return recipes.l2_init(pull=10.0).starting_from({name: weights["fc2"]})
 
     run(tuned)
-    first, last = (saved_arrays(tmp_path / "work/tuned/seed0", task) for task in (0, 3))
+    folder = tmp_path / "work/tuned/seed0"
+    first, last = first_arrays[folder], saved_arrays(folder, 3)
     assert (first["carry.net.params.fc2.kernel"] == np.float32(0.1)).all()
     assert 0 < np.abs(last["carry.net.params.fc2.kernel"] - 0.1).max() < 0.02
     for name, message in (("fc1", r"has the shape \(32, 32\)"), ("fc3", "did you mean")):

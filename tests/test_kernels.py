@@ -122,12 +122,15 @@ def test_pooling_first_would_be_wrong_for_the_mirrored_activation():
     assert relative_error(first, last) > 0.1
 
 
-def test_hessian_vector_products_match_the_reference():
-    x, kernel, bias = normal(2, 10, 10, 9), 0.1 * normal(3, 3, 9, 4), normal(4)
+@pytest.mark.parametrize("size", [3, 5])
+def test_hessian_vector_products_match_the_reference(size):
+    x, kernel, bias = normal(2, 10, 10, 9), 0.1 * normal(size, size, 9, 12), normal(12)
 
     def product(path):
         def loss(kernel):
-            return jnp.square(kernels.conv_pool(x, kernel, bias, jnp.tanh, path=path)).sum()
+            return jnp.square(
+                kernels.conv_pool(x, kernel, bias, jnp.tanh, pool_first=True, path=path)
+            ).sum()
 
         return jax.jit(lambda: jax.jvp(jax.grad(loss), (kernel,), (jnp.cos(kernel),))[1])()
 

@@ -4,6 +4,7 @@ import os
 
 import jax
 import pytest
+from support import tiny
 
 from rdbp_jax.runner import memory
 from rdbp_jax.runner.scheduler import Placement
@@ -59,3 +60,17 @@ def test_the_limits_of_an_enclosing_group_hold(
     request.addfinalizer(proclimits.clear_cache)
 
     assert (memory.host_bytes(), Placement.for_default_device().workers) == (2**30, 1)
+
+
+def test_lapack_has_one_thread_while_runs_train_and_its_own_number_after(small_run):
+    pools = pytest.importorskip("threadpoolctl")
+
+    def threads():
+        return {
+            pool["num_threads"] for pool in pools.threadpool_info() if pool["user_api"] == "blas"
+        }
+
+    seen = []
+    with pools.threadpool_limits(2, "blas"):
+        small_run(tiny, callback=lambda _: seen.append(threads()))
+        assert seen[0] == {1} and 2 in threads()

@@ -61,7 +61,7 @@ def numpy_stream(images, pairs, initial, epochs, train, test):
 
 
 @pytest.mark.parametrize("batch", [1, 2])
-def test_a_stream_matches_numpy(small_run, tmp_path, monkeypatch, batch):
+def test_a_stream_matches_numpy(first_arrays, small_run, tmp_path, monkeypatch, batch):
     placement = scheduler.Placement(workers=2 // batch, batch=batch)
     monkeypatch.setattr(scheduler.Placement, "for_default_device", lambda: placement)
     images = easy_images(examples=40, noise=0.35)
@@ -71,7 +71,7 @@ def test_a_stream_matches_numpy(small_run, tmp_path, monkeypatch, batch):
     for seed, rows in table.groupby("seed"):
         folder = tmp_path / "work" / "tiny" / f"seed{seed}"
         pairs = rows[["class_a", "class_b"]].to_numpy()
-        stream = numpy_stream(images, pairs, saved_arrays(folder, 0), 8, 12, 20)
+        stream = numpy_stream(images, pairs, first_arrays[folder], 8, 12, 20)
         losses, heads, scores = zip(*stream, strict=True)
         np.testing.assert_allclose(rows["train_loss"], losses, rtol=1e-3)
         np.testing.assert_allclose(saved_arrays(folder, 40)["heads.kernel"], heads, atol=1e-3)

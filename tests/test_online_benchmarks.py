@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from forms import png
 from scipy import special
-from support import metrics_files, saved_arrays
+from support import metrics_files
 
 import rdbp_jax
 from rdbp_jax.benchmarks import ChangingRegression, PermutedMNIST
@@ -59,7 +59,9 @@ def numpy_online(weights, inputs, labels, lr, classifies):
 
 
 @pytest.mark.parametrize("name", SMALL)
-def test_it_matches_numpy_and_is_swept_sharded_resumed_and_reported(name, tmp_path, monkeypatch):
+def test_it_matches_numpy_and_is_swept_sharded_resumed_and_reported(
+    first_arrays, name, tmp_path, monkeypatch
+):
     monkeypatch.setattr(scheduler, "usable_cores", lambda: 2)
     sizes = {"benchmark": name, "seeds": 2, "sweep": {"lr": [0.0, 0.003]}, "quiet": True}
     run = functools.partial(rdbp_jax.run, "relu", **sizes, **SMALL[name])
@@ -67,7 +69,7 @@ def test_it_matches_numpy_and_is_swept_sharded_resumed_and_reported(name, tmp_pa
 
     classifies = name == "permuted_mnist"
     benchmark = (PermutedMNIST if classifies else ChangingRegression)(examples=300)
-    initial = saved_arrays(tmp_path / "whole/relu/lr=0.003/seed1", 0)
+    initial = first_arrays[tmp_path / "whole/relu/lr=0.003/seed1"]
     layers = ["fc1", "fc2", "fc3", "head"] if classifies else ["fc1", "head"]
     weights = [
         [np.float64(initial[f"carry.net.params.{layer}.{leaf}"]) for leaf in ("kernel", "bias")]

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special
-from support import easy_images, metrics_files, saved_arrays, tiny, write_classes
+from support import easy_images, metrics_files, tiny, write_classes
 
 import rdbp_jax
 from rdbp_jax import Learner, cli
@@ -66,7 +66,7 @@ def numpy_scores(name, seed, classes, initial):
 
 @pytest.mark.parametrize("name", STREAMS)
 def test_a_stream_matches_numpy_resumes_and_loads(
-    name, small_run, noisy_data, tmp_path, monkeypatch
+    first_arrays, name, small_run, noisy_data, tmp_path, monkeypatch
 ):
     shared = name == "class_incremental"
     per_task, tasks = (2, 4) if shared else (3, 13)
@@ -81,7 +81,7 @@ def test_a_stream_matches_numpy_resumes_and_loads(
     rows, trained = table.query("seed == 1"), rdbp_jax.load(tmp_path / "work", regression, seed=1)
     assert trained.classes.shape == (tasks, per_task)
     assert len(np.unique(trained.classes)) == (3 if STREAMS[name].keeps_classes else 8)
-    initial = saved_arrays(tmp_path / "whole/regression/seed1", 0)
+    initial = first_arrays[tmp_path / "whole/regression/seed1"]
     losses, scores = zip(*numpy_scores(name, 1, trained.classes, initial), strict=True)
     np.testing.assert_allclose(rows["train_loss"], losses, rtol=1e-3)
     np.testing.assert_allclose(rows["plasticity"], [s[0] for s in scores], atol=1e-6)

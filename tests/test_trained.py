@@ -10,6 +10,8 @@ from support import ROOT, easy_images, metrics_files, striped_images, tiny, writ
 
 import rdbp_jax
 from rdbp_jax import cli
+from rdbp_jax.workdir.manifest import read_manifest
+from rdbp_jax.workdir.snapshots import read_snapshot, snapshot_tasks
 
 PIXELS = np.uint8(255 * (easy_images(noise=0.4) + 0.5).clip(0, 1))
 
@@ -74,3 +76,11 @@ def test_a_workdir_of_format_1_loads_reports_and_resumes(small_run, tmp_path, mo
     assert all(metrics_files(workdir)[file].startswith(old) for file, old in before.items())
     columns = ["class_a", "class_b", "plasticity", "stability", "train_loss", "fc1/dbp_factor"]
     np.testing.assert_allclose(table[columns], pd.read_csv("five_tasks.csv")[columns], atol=1e-4)
+    # The old folders and the new zip files are read as one, until the old checkpoints are replaced.
+    folder = workdir / "rdbp/seed0"
+    assert read_manifest(workdir)["format"] == 2 and snapshot_tasks(folder) == [0, 2, 4]
+    assert (
+        read_snapshot(folder, 2)["fc1/histogram"].sum()
+        == read_snapshot(folder, 4)["fc1/histogram"].sum()
+    )
+    assert sorted(file.name for file in (folder / "checkpoints").iterdir()) == ["3", "5.zip"]

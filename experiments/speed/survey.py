@@ -115,7 +115,7 @@ def _step_ratios(units: int, depth: int, batch: int, rounds: int) -> pd.Series:
     found = rdbp_jax.find_units(model.apply, params, inputs)
     chains = {
         "sgd": sgd,
-        "dbp": optax.chain(rdbp_jax.dbp(found, steps_per_task=1000), sgd),
+        "dbp": optax.chain(rdbp_jax.dbp(found.layers, steps_per_task=1000), sgd),
         "l2_init": optax.chain(rdbp_jax.l2_init(), sgd),
         "spectral_regularisation": optax.chain(rdbp_jax.spectral_regularisation(), sgd),
         "fire": optax.chain(sgd, rdbp_jax.fire(1000)),

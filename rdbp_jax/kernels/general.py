@@ -52,7 +52,7 @@ def _by_winograd(x: jax.Array, kernel: jax.Array, padding: Any) -> jax.Array | N
         return winograd.conv_3x3(x, kernel, padding)
     if kernel.shape[0] != 5:
         return None
-    x = jax.lax.pad(x, jnp.zeros((), x.dtype), [(*p, 0) for p in [(0, 0), *padding, (0, 0)]])
+    x = jax.lax.pad(x, jnp.zeros((), x.dtype), [(a, b, 0) for a, b in [(0, 0), *padding, (0, 0)]])
     height, width = (x.shape[axis + 1] - kernel.shape[axis] + 1 for axis in range(2))
     # Corners come in whole windows.
     x = resize_edges(x, x.shape[1] + height % 2, x.shape[2] + width % 2)

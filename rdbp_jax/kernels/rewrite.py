@@ -17,7 +17,8 @@ from rdbp_jax.kernels.settings import AS_WRITTEN, defined_as, using
 CALLS = {"jit", "pjit", "closed_call", "checkpoint", "remat2", "scan", "while", "cond"}
 LARGE_MATRIX = 2**15  # A smaller one costs less to copy than `product` does to keep it in place.
 
-Arguments, Result = ParamSpec("Arguments"), TypeVar("Result")
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
 def fast_layers(forward: Callable[Arguments, Result]) -> Callable[Arguments, Result]:

@@ -14,8 +14,7 @@ from rdbp_jax.kernels.toom_cook import transforms
 FEW_UNITS = 8
 
 # The transforms amplify rounding, so they must never drop to TF32 or bfloat16 products.
-HIGHEST = jax.lax.Precision.HIGHEST
-_matmul = functools.partial(jnp.matmul, precision=HIGHEST)
+_matmul = functools.partial(jnp.matmul, precision=jax.lax.Precision.HIGHEST)
 
 
 def suits(path: str, x: jax.Array) -> bool:
@@ -29,9 +28,8 @@ def conv_3x3(x: jax.Array, kernel: jax.Array, padding: Sequence[Sequence[int]]) 
     down, across, to_outputs = -(-height // 4), -(-width // 4), transforms(3).outputs
     products = _tile_products(fence(x), kernel, (down, across), [before for before, _ in padding])
     outputs = _transform(np.kron(to_outputs, to_outputs), products)
-    outputs = fence(
-        fence(outputs.reshape(4, 4, down, across, len(x), -1)).transpose(4, 2, 0, 3, 1, 5)
-    )
+    outputs = fence(outputs.reshape(4, 4, down, across, len(x), -1))
+    outputs = fence(outputs.transpose(4, 2, 0, 3, 1, 5))
     return fence(outputs.reshape(len(x), 4 * down, 4 * across, -1)[:, :height, :width])
 
 

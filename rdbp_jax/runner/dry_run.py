@@ -21,7 +21,7 @@ from rdbp_jax.runner.programs import Spread, chunk_program
 from rdbp_jax.runner.recorder import CHECKPOINT_SECONDS, Recorder
 from rdbp_jax.runner.scheduler import Scheduler
 from rdbp_jax.runner.state import RunState
-from rdbp_jax.runner.workers import Outcome, Workers
+from rdbp_jax.runner.workers import Outcome, Workers, one_lapack_thread
 from rdbp_jax.workdir.redo import starting_afresh
 from rdbp_jax.workdir.snapshots import SNAPSHOTS, is_snapshot_task
 
@@ -59,7 +59,8 @@ def estimate(experiment: Experiment, console: Console, started: float) -> pd.Dat
     for number, (group, members) in enumerate(by_group.items(), 1):
         console.say(f"Probing {number} of {len(by_group)}.")
         spread = placement.spread(len(members))
-        costs[group], peak = _probe(experiment, members[0], spread, workers)
+        with one_lapack_thread():
+            costs[group], peak = _probe(experiment, members[0], spread, workers)
         seconds += chunk_program(group, spread, placement.kernels).tracing_seconds
         rss = max(rss, peak)
 

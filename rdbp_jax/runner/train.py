@@ -19,7 +19,7 @@ from rdbp_jax.runner.recorder import Recorder
 from rdbp_jax.runner.scheduler import Scheduler
 from rdbp_jax.runner.signals import LAST_WARNING, stop_requests
 from rdbp_jax.runner.state import RunState
-from rdbp_jax.runner.workers import Workers
+from rdbp_jax.runner.workers import Workers, one_lapack_thread
 from rdbp_jax.workdir.manifest import add_checksums, join_workdir
 from rdbp_jax.workdir.redo import make_way
 
@@ -102,7 +102,7 @@ def _train_wave(
     states.clear()
     writer = _Writer(experiment)
 
-    with stop_requests() as signals, contextlib.ExitStack() as cleanup:
+    with stop_requests() as signals, one_lapack_thread(), contextlib.ExitStack() as cleanup:
         cleanup.callback(writer.save_all)
         cleanup.callback(workers.stop)
         while len(signals) < 2 and LAST_WARNING not in signals:

@@ -3,6 +3,8 @@
 JAX releases the interpreter lock, so threads keep every core busy with one compiled program.
 """
 
+import contextlib
+import importlib
 import time
 from collections.abc import Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -19,6 +21,16 @@ from rdbp_jax.runner.scheduler import Job, Placement, Scheduler
 from rdbp_jax.runner.state import GrowingRun, RunState
 
 COMPILERS = 4
+
+
+def one_lapack_thread() -> contextlib.AbstractContextManager[Any]:
+    """Each worker's singular values would otherwise start threads that spin on every core."""
+    if jax.default_backend() != "cpu":
+        return contextlib.nullcontext()
+    from threadpoolctl import threadpool_limits
+
+    importlib.import_module("scipy.linalg")  # It loads the LAPACK that JAX will call.
+    return threadpool_limits(1, "blas")
 
 
 class Outcome(NamedTuple):
