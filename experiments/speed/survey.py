@@ -35,9 +35,9 @@ BENCHMARKS: dict[str, tuple[Settings, Settings]] = {
     "changing_regression": ({"width": 8}, {"width": 300, "batch_size": 20, "examples": 200_000}),
     "random_labels": ({"width": 60, "epochs": 40}, {"width": 700, "batch_size": 60, "epochs": 20}),
     "split_mnist": ({"units": 90, "epochs": 5}, {"units": 900, "batch_size": 200, "epochs": 2}),
-    "warm_start": (
-        {"width": 0.6, "rounds": TASKS, "epochs": 20, "train_per_class": 150},
-        {"width": 3, "rounds": TASKS, "epochs": 10, "train_per_class": 150, "batch_size": 50},
+    "warm_start": (  # One epoch, so that no task stops early.
+        {"width": 0.6, "rounds": TASKS, "epochs": 1, "train_per_class": 150, "batch_size": 5},
+        {"width": 3, "rounds": TASKS, "epochs": 1, "train_per_class": 150, "batch_size": 10},
     ),
     "incremental_cifar": (
         {"width": 0.1875, "epochs": 2, "train_per_class": 60, "batch_size": 30},
