@@ -10,6 +10,7 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
+from rdbp_jax.kernels.settings import exact_products
 from rdbp_jax.learner import Context, Learner, Net, Params
 
 BATCH = 256
@@ -49,7 +50,7 @@ class TrainedRun:
         if inputs.shape[1:] != wanted:
             raise ValueError(f"inputs must have the shape (rows, *{wanted}), not {inputs.shape}")
         net = self.net._replace(params=params or self.net.params)
-        with jax.default_matmul_precision("float32"):
+        with exact_products():
             batches = np.array_split(inputs, range(BATCH, len(inputs), BATCH))
             return np.concatenate([self._forward(net, batch) for batch in batches])
 

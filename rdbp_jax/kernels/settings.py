@@ -58,7 +58,7 @@ def defined_as(fast: jax.Array, definition: Callable[[], jax.Array]) -> jax.Arra
 
 
 def exact_products() -> contextlib.AbstractContextManager[None]:
-    """Products keep float32 inside. A CPU's always do, and saying so slows JAX 0.12 eightfold."""
+    """Products keep float32 inside. A CPU's always do, and saying so can slow JAX 0.12 tenfold."""
     return jax.default_matmul_precision("default" if jax.default_backend() == "cpu" else "float32")
 
 

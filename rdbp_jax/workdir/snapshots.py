@@ -3,9 +3,10 @@
 They share one zip file, since clusters limit the number of files. Format 1 has a folder instead.
 """
 
+import contextlib
 import io
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from rdbp_jax.files import DAMAGED_ZIP, Arrays, pack_arrays, read_arrays, replacing
@@ -20,7 +21,8 @@ def is_snapshot_task(task: int) -> bool:
 
 def add_snapshots(run_folder: Path, by_task: Mapping[int, Arrays]) -> None:
     """One of a task that has been trained again replaces the earlier one."""
-    members = _members(run_folder)
+    with _opened(run_folder) as earlier:
+        members = {name: earlier.read(name) for name in earlier.namelist()} if earlier else {}
     for task, arrays in by_task.items():
         pack_arrays(packed := io.BytesIO(), arrays)
         members[f"{task}.npz"] = packed.getvalue()
@@ -30,22 +32,26 @@ def add_snapshots(run_folder: Path, by_task: Mapping[int, Arrays]) -> None:
 
 
 def read_snapshot(run_folder: Path, task: int) -> Arrays:
-    content = _members(run_folder).get(f"{task}.npz")
-    return read_arrays(io.BytesIO(content) if content else run_folder / UNZIPPED / f"{task}.npz")
+    name = f"{task}.npz"
+    with _opened(run_folder) as archive:
+        if archive and name in archive.namelist():
+            return read_arrays(io.BytesIO(archive.read(name)))
+    return read_arrays(run_folder / UNZIPPED / name)
 
 
 def snapshot_tasks(run_folder: Path) -> list[int]:
-    files = [*map(Path, _members(run_folder)), *run_folder.glob(f"{UNZIPPED}/[0-9]*.npz")]
+    with _opened(run_folder) as archive:
+        names = archive.namelist() if archive else []
+    files = [*map(Path, names), *run_folder.glob(f"{UNZIPPED}/[0-9]*.npz")]
     return sorted({int(file.stem) for file in files})
 
 
-def _members(run_folder: Path) -> dict[str, bytes]:
+@contextlib.contextmanager
+def _opened(run_folder: Path) -> Iterator[zipfile.ZipFile | None]:
     path = run_folder / SNAPSHOTS
-    if not path.exists():
-        return {}
     try:
-        with zipfile.ZipFile(path) as archive:
-            return {name: archive.read(name) for name in archive.namelist()}
+        with zipfile.ZipFile(path) if path.exists() else contextlib.nullcontext() as archive:
+            yield archive
     except DAMAGED_ZIP as error:
         raise ValueError(
             f"{path} is damaged ({error}): restore it, or delete it to go on without its snapshots"
